@@ -1,0 +1,1 @@
+"""Data sets, their split among devices, and the tables that users write."""

@@ -1,0 +1,47 @@
+"""Samples as they are stored and sent, and the shape that they all share."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Features in their stored type (uint8 or float32), labels from 0, and each sample's row in its data set."""
+
+    x: NDArray[Any]
+    labels: Indices
+    rows: Indices
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: slice | NDArray[Any]) -> "Samples":
+        return Samples(self.x[which], self.labels[which], self.rows[which])
+
+    @property
+    def nbytes(self) -> int:
+        return self.x.nbytes + self.labels.nbytes + self.rows.nbytes
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> "Samples":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(*(np.concatenate([getattr(part, field) for part in parts]) for field in ("x", "labels", "rows")))
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What every sample of a data set looks like."""
+
+    features: tuple[int, ...]
+    dtype: str  # "uint8" for pixels, which models divide by 255; otherwise "float32"
+    label_names: tuple[str, ...]  # as the user's file spells them, by label number
+
+    @property
+    def labels(self) -> int:
+        return len(self.label_names)

@@ -1,0 +1,28 @@
+"""A scenario joined with the facts about its data: all that a process needs to know about a run."""
+
+import hashlib
+from functools import cached_property
+
+from sidelink_shared.data.samples import Shape
+from sidelink_shared.scenario import Scenario, Section
+
+
+class Job(Section):
+    scenario: Scenario
+    shape: Shape
+    data_hash: str
+    flops_per_sample: float  # Cai's a: one sample in one step
+    sample_bits: float  # Cai's b
+    model_bits: float  # Cai's q
+    separable: bool = True  # whether the model's gradient is a sum over samples, which the edge needs
+
+    @property
+    def edge_on(self) -> bool:
+        return self.scenario.edge.policy != "off" and self.separable
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal on two machines only if they would train the same way. Paths differ, so they are left out."""
+        scenario = self.scenario
+        facts = (scenario.seed, scenario.data.task, scenario.model, scenario.training, scenario.edge.policy, self.shape)
+        return hashlib.sha256(repr((*facts, scenario.runtime.clock)).encode()).hexdigest()[:16]

@@ -1,0 +1,45 @@
+"""Which of its own samples a device keeps private, and the profile that follows."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sidelink_shared import seeds
+from sidelink_shared.data.samples import Samples
+from sidelink_shared.fleet import DeviceSpec
+from sidelink_shared.job import Job
+from sidelink_shared.profile import Profile, modelled_links_bps
+
+
+def private_mask(spec: DeviceSpec, samples: int) -> NDArray[np.bool_]:
+    """The same samples in every run, whatever its seed, so that repeated runs cannot draw them all out."""
+    private = math.ceil(round(spec.private_fraction * samples, 6))
+    return seeds.stream(0, "private", samples).permutation(samples) < private
+
+
+def describe(job: Job, spec: DeviceSpec, own: Samples) -> Profile:
+    """The profile of a device at its modelled speeds."""
+    private = private_mask(spec, len(own))
+    uplink_bps, downlink_bps = modelled_links_bps(job.scenario, spec)
+
+    def counts(labels: NDArray[np.int64]) -> tuple[int, ...] | None:
+        return tuple(np.bincount(labels, minlength=job.shape.labels).tolist()) if spec.shares_label_counts else None
+
+    return Profile(
+        index=spec.index,
+        name=spec.name,
+        position_m=spec.position_m,
+        flops_per_s=spec.flops_per_s,
+        uplink_bps=uplink_bps,
+        downlink_bps=downlink_bps,
+        cpu_power_w=spec.cpu_power_w,
+        tx_power_w=spec.tx_power_w,
+        samples=len(own),
+        private=int(private.sum()),
+        lends_to=spec.lends_to,
+        uses_edge=spec.uses_edge,
+        label_counts=counts(own.labels),
+        lendable_counts=counts(own.labels[~private]),
+        d2d_bps=spec.d2d_bps,
+    )
