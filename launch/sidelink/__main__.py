@@ -1,0 +1,3 @@
+from sidelink.cli import main
+
+main()

@@ -1,0 +1,52 @@
+"""The options that commands share, and where their output goes. Importing this must stay cheap: --help does it."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from sidelink_shared.scenario import Scenario
+
+
+class Clock(StrEnum):
+    emulated = "emulated"
+    virtual = "virtual"
+    host = "host"
+
+
+ScenarioArg = Annotated[str, typer.Argument(help="A TOML file, or a built-in name: default or cai2019.")]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Replace a scenario key; may be repeated.")
+]
+ClockOption = Annotated[
+    Clock | None, typer.Option(help="Hold devices to their modelled speed, never wait, or measure the host.")
+]
+SpeedOption = Annotated[float | None, typer.Option(help="Run the emulated clock this many times faster than life.")]
+OutOption = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder to write. [default: under runs/]")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+
+
+def load_scenario(
+    source: str, settings: list[str] | None, clock: Clock | None = None, speed: float | None = None
+) -> "Scenario":
+    from sidelink.scenarios import load
+    from sidelink_shared.scenario_file import parse_settings
+
+    flags = {"runtime.clock": clock and clock.value, "runtime.speed": speed}
+    return load(source, parse_settings(settings or []) | {k: v for k, v in flags.items() if v is not None})
+
+
+def console(stderr: bool = False) -> "Console":
+    """Results go to stdout and progress to stderr. Users' text is never read as markup."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def print_json(result: Any) -> None:
+    typer.echo(json.dumps(result, indent=2, allow_nan=False))

@@ -1,0 +1,1 @@
+"""Planning which samples move and who uses the edge. Plain functions on profiles."""
