@@ -1,7 +1,8 @@
 """A task and the cost of a placement (Meng eq. 2-5)."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,21 @@ COMPONENTS = 9
 
 Floats = NDArray[np.float64]
 Placement = NDArray[np.bool_]  # (..., COMPONENTS); True puts a component on the edge
+
+# Placement n offloads component j if bit j of n is set, so 0 is all-local.
+BITS = 1 << np.arange(COMPONENTS)
+PLACEMENTS: Placement = np.arange(2**COMPONENTS)[:, None] & BITS > 0
+PLACEMENTS.setflags(write=False)
+_OFFLOADED, _KEPT, _CALLED = PLACEMENTS.T.astype(float), (~PLACEMENTS).T.astype(float), PLACEMENTS.any(axis=-1)
+_PER_COMPONENT = ("local_s", "send_s", "edge_s")
+
+
+class Outcomes(NamedTuple):
+    """What each of the 512 placements comes to, along the last axis."""
+
+    delay_s: Floats
+    energy_j: Floats
+    cost: Floats
 
 
 @dataclass(frozen=True)
@@ -28,16 +44,49 @@ class Task:
 
     def delay_and_energy(self, placement: Placement) -> tuple[Floats, Floats]:
         """Seconds and joules. A placement's leading axes broadcast against the task's."""
-        called = placement.any(axis=-1)
         local = np.vecdot(self.local_s, ~placement)
-        send = np.vecdot(self.send_s, placement) + called * self.call_send_s
-        remote = send + np.vecdot(self.edge_s, placement) + called * self.call_wait_s
-        energy = self.cpu_power_w * (self.fixed_s + local) + self.tx_power_w * send
-        return self.fixed_s + np.maximum(local, remote), energy
+        send, edge = np.vecdot(self.send_s, placement), np.vecdot(self.edge_s, placement)
+        return self._from_sums(local, send, edge, placement.any(axis=-1))
 
     def cost(self, placement: Placement) -> Floats:
         delay, energy = self.delay_and_energy(placement)
         return delay + self.energy_weight * energy
+
+    def cheapest(self, candidates: Placement) -> Placement:
+        """The best of each task's candidates, given as (..., candidates, COMPONENTS). The first wins a tie."""
+        best = self.cost(np.moveaxis(candidates, -2, 0)).argmin(axis=0)
+        return np.take_along_axis(candidates, best[..., None, None], axis=-2)[..., 0, :]
+
+    def tabulate(self) -> Outcomes:
+        """The outcome of every row of PLACEMENTS."""
+        column = self._map(lambda name, value: value if name in _PER_COMPONENT else np.asarray(value)[..., None])
+        sums = self.local_s @ _KEPT, self.send_s @ _OFFLOADED, self.edge_s @ _OFFLOADED
+        delay, energy = column._from_sums(*sums, _CALLED)
+        return Outcomes(delay, energy, delay + column.energy_weight * energy)
+
+    def select(self, rows: Any) -> "Task":
+        """Some of many tasks, by any NumPy index of the leading axes."""
+        shape = self.local_s.shape[:-1]
+        return self._map(lambda name, value: (value if name in _PER_COMPONENT else np.broadcast_to(value, shape))[rows])
+
+    def reordered(self, order: NDArray[np.intp]) -> "Task":
+        """The same task, with component `order[..., j]` in position j."""
+        return self._map(lambda name, value: np.take_along_axis(value, order, -1) if name in _PER_COMPONENT else value)
+
+    def _map(self, change: Callable[[str, Any], Any]) -> "Task":
+        return Task(**{name: change(name, value) for name, value in vars(self).items()})
+
+    def _from_sums(self, local: Floats, send: Floats, edge: Floats, called: Any) -> tuple[Floats, Floats]:
+        send = send + called * self.call_send_s
+        remote = send + edge + called * self.call_wait_s
+        energy = self.cpu_power_w * (self.fixed_s + local) + self.tx_power_w * send
+        return self.fixed_s + np.maximum(local, remote), energy
+
+
+def concatenate(tasks: Sequence[Task]) -> Task:
+    """Single tasks, or lists of them along one axis, as one list."""
+    lists = [task.select(None if task.local_s.ndim == 1 else slice(None)) for task in tasks]
+    return Task(*(np.concatenate([getattr(task, field.name) for task in lists]) for field in fields(Task)))
 
 
 Policy = Callable[[Task, np.random.Generator], Placement]
