@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sidelink_shared import seeds
+from sidelink_shared.data.partition import partition
 from sidelink_shared.data.samples import Samples, Shape
 from sidelink_shared.fleet import DeviceSpec
 from sidelink_shared.scenario import Scenario
@@ -27,8 +28,7 @@ def load_split(scenario: Scenario, fleet: Sequence[DeviceSpec]) -> Split:
             Samples(file[f"x_{part}"], y := file[f"y_{part}"].astype(np.int64), np.arange(len(y)))
             for part in ("train", "test")
         )
-    order = seeds.stream(scenario.seed, "partition").permutation(len(train))
-    ends = np.cumsum([device.samples or 0 for device in fleet])
-    shards = [train[np.sort(rows)] for rows in np.split(order, ends)[:-1]]
+    rng = seeds.stream(scenario.seed, "partition")
+    shards = [train[rows] for rows in partition(train.labels, [d.samples for d in fleet], scenario.data, rng)]
     shape = Shape(train.x.shape[1:], "uint8", tuple("0123456789"))
     return Split(shards, test, shape, hashlib.sha256(train.x.data).hexdigest())

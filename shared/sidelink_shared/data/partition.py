@@ -1,0 +1,62 @@
+"""Which rows of the training set each device starts with."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sidelink_shared.data.label_partition import apportion, label_amounts
+from sidelink_shared.data.samples import Indices
+from sidelink_shared.errors import InputError
+from sidelink_shared.scenario import Data
+
+_LEAST_CONCENTRATION = 1e-9  # already one label a device; far below it, NumPy's draw underflows
+
+
+def partition(labels: Indices, wanted: Sequence[int | None], data: Data, rng: np.random.Generator) -> list[Indices]:
+    """Each device's rows, ascending, and no row twice. Devices that want None share all that is left."""
+    unsized = np.array([size is None for size in wanted])
+    sizes = np.array([size or 0 for size in wanted], np.int64)
+    if sizes.sum() > len(labels):
+        raise InputError(
+            f"devices[].samples: the devices ask for {sizes.sum():,} samples, "
+            f"but {data.source} has only {len(labels):,} to train on"
+        )
+    sizes += apportion(len(labels) - sizes.sum(), unsized)
+    order = rng.permutation(len(labels))
+    if data.partition == "iid":
+        return [np.sort(rows) for rows in np.split(order, sizes.cumsum())[:-1]]
+    supply = np.bincount(labels)
+    if data.partition == "labels":
+        amounts = label_amounts(supply, sizes, unsized, data.labels_per_device, rng)
+    else:
+        amounts = _dirichlet_amounts(supply, sizes, data.dirichlet_alpha, rng)
+    return _deal(order[np.argsort(labels[order], kind="stable")], supply, amounts)
+
+
+def _dirichlet_amounts(supply: Indices, sizes: Indices, alpha: float, rng: np.random.Generator) -> Indices:
+    """Each device draws its label shares from a Dirichlet whose mean is the data set's (Hsu, Qi and Brown, 2019).
+
+    `alpha` is the concentration of an average label. A device that finds a label used up draws again for the rest.
+    """
+    concentration = np.maximum(alpha * supply / supply[supply > 0].mean(), _LEAST_CONCENTRATION)
+    amounts = np.zeros((len(sizes), len(supply)), np.int64)
+    left = supply.copy()
+    for device in rng.permutation(len(sizes)):
+        while missing := sizes[device] - amounts[device].sum():
+            (offered,) = left.nonzero()
+            taken = np.minimum(rng.multinomial(missing, rng.dirichlet(concentration[offered])), left[offered])
+            amounts[device, offered] += taken
+            left[offered] -= taken
+    return amounts
+
+
+def _deal(rows_by_label: Indices, supply: Indices, amounts: NDArray[np.int64]) -> list[Indices]:
+    """Hand out `amounts[device, label]` rows from the top of each label's pile."""
+    tops = supply.cumsum() - supply
+    shards = []
+    for amount in amounts:
+        starts = amount.cumsum() - amount
+        shards.append(np.sort(rows_by_label[np.repeat(tops - starts, amount) + np.arange(amount.sum())]))
+        tops += amount
+    return shards
