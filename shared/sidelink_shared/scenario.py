@@ -43,6 +43,8 @@ class Data(Section):
     labels_per_device: Count = 2
     dirichlet_alpha: Positive = 0.5
     label_column: str = "label"
+    ignore_columns: tuple[str, ...] = ()
+    scale: Literal["auto", "standard", "off"] = "auto"
     test_fraction: Annotated[Number, Field(gt=0, lt=1)] = 0.2
     bits_per_sample: Positive | None = None
 

@@ -4,6 +4,7 @@ Labels are drawn at random and taken in equal parts. Where that overdraws a labe
 their other labels. Only if many draws fail are the devices packed tightly, which may leave one with fewer labels.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,24 +21,23 @@ def label_amounts(
     supply: Indices, sizes: Indices, unsized: NDArray[np.bool_], per_device: int, rng: np.random.Generator
 ) -> Indices:
     """A (devices, labels) table within `supply`. An `unsized` device's size is only an aim."""
-    per_device = min(per_device, int(np.count_nonzero(supply)))
-    if sizes[~unsized].max(initial=0) <= np.sort(supply)[-per_device:].sum():
-        for _ in range(min(_DRAWS, 1 + _DEVICES_DRAWN // len(sizes))):
-            order = np.lexsort((rng.random(len(sizes)), -sizes, unsized))
-            amounts = _shift(_draw(supply, sizes, order, per_device, rng), supply)
-            if (amounts[~unsized].sum(axis=0) <= supply).all():
-                return _share_rest(amounts, supply, unsized)
-        packed = _pack(supply, sizes * ~unsized, per_device)
-        if packed is not None:
-            order = np.flatnonzero(unsized)
-            return _share_rest(
-                packed + _draw(supply - packed.sum(axis=0), sizes, order, per_device, rng), supply, unsized
-            )
-    raise InputError(
-        f"data.labels_per_device: found no way to fill devices of up to {sizes[~unsized].max():,} samples "
-        f"({sizes[~unsized].sum():,} in all) from {per_device} of the labels each; a label has "
-        f"{supply[supply > 0].min():,} to {supply.max():,} samples. Raise it, or lower or omit devices[].samples"
-    )
+    present = int(np.count_nonzero(supply))
+    per_device = min(per_device, present)
+    coverable = min(present, np.minimum(sizes, per_device).sum())
+    best, most_covered = None, -1
+    for amounts in _candidates(supply, sizes, unsized, per_device, rng):
+        covered = _share_rest(amounts, supply, unsized).any(axis=0).sum()
+        if covered > most_covered:
+            best, most_covered = amounts, covered
+        if covered >= coverable:
+            break
+    if best is None:
+        raise InputError(
+            f"data.labels_per_device: found no way to fill devices of up to {sizes[~unsized].max():,} samples "
+            f"({sizes[~unsized].sum():,} in all) from {per_device} of the labels each; a label has "
+            f"{supply[supply > 0].min():,} to {supply.max():,} samples. Raise it, or lower or omit devices[].samples"
+        )
+    return best
 
 
 def apportion(total: int, weights: NDArray[Any]) -> Indices:
@@ -45,22 +45,41 @@ def apportion(total: int, weights: NDArray[Any]) -> Indices:
     return np.diff(total * weights.cumsum() // max(weights.sum(), 1), prepend=0)
 
 
-def _draw(supply: Indices, sizes: Indices, order: Indices, per_device: int, rng: np.random.Generator) -> Indices:
+def _candidates(
+    supply: Indices, sizes: Indices, unsized: NDArray[np.bool_], per_device: int, rng: np.random.Generator
+) -> Iterator[Indices]:
+    """Tables in which every device with a stated size is full, and those devices overdraw no label."""
+    stated = sizes * ~unsized
+    if stated.max() > np.sort(supply)[-per_device:].sum():
+        return
+    for _ in range(min(_DRAWS, 1 + _DEVICES_DRAWN // len(sizes))):
+        amounts = _shift(_draw(supply, sizes, unsized, per_device, rng), supply)
+        if (amounts.sum(axis=1) >= stated).all() and (amounts[~unsized].sum(axis=0) <= supply).all():
+            yield amounts
+    packed = _pack(supply, stated, per_device)
+    if packed is not None:
+        yield packed + _draw(supply - packed.sum(axis=0), sizes * unsized, unsized, per_device, rng)
+
+
+def _draw(
+    supply: Indices, sizes: Indices, unsized: NDArray[np.bool_], per_device: int, rng: np.random.Generator
+) -> Indices:
     """Prefer labels that nobody holds, then those with a full part left, in proportion to what is left."""
     amounts = np.zeros((len(sizes), len(supply)), np.int64)
-    (present,) = supply.nonzero()
-    left = supply.copy()
-    for device in order:
+    left, holders = supply.copy(), np.zeros_like(supply)
+    for device in np.lexsort((rng.random(len(sizes)), -sizes, unsized)):
         size = sizes[device]
-        count = min(per_device, size, len(present))
+        (offered,) = np.nonzero(holders < supply)
+        count = min(per_device, size, len(offered))
         if not count:
             continue
-        stock = left[present]
-        luck = rng.exponential(size=len(present)) / np.maximum(stock, 1)
-        ranked = present[np.lexsort((luck, stock <= 0, stock * count < size, stock < supply[present]))]
-        chosen = _large_enough(ranked, count, supply, size)
+        stock = left[offered]
+        luck = rng.exponential(size=len(offered)) / np.maximum(stock, 1)
+        ranked = offered[np.lexsort((luck, stock <= 0, stock * count < size, holders[offered] > 0))]
+        chosen = ranked[:count] if unsized[device] else _large_enough(ranked, count, supply, size)
         amounts[device, chosen] = _equal_parts(size, supply[chosen])
         left -= amounts[device]
+        holders[chosen] += 1
     return amounts
 
 

@@ -41,6 +41,11 @@ class Shape:
     features: tuple[int, ...]
     dtype: str  # "uint8" for pixels, which models divide by 255; otherwise "float32"
     label_names: tuple[str, ...]  # as the user's file spells them, by label number
+    label_column: str = "label"
+    columns: tuple[str, ...] = ()  # a CSV's feature columns, in lower case
+    # For standardised data, a stored feature is (value in the user's file - centre) / spread.
+    centres: tuple[float, ...] = ()
+    spreads: tuple[float, ...] = ()
 
     @property
     def labels(self) -> int:
