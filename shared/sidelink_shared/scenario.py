@@ -83,6 +83,7 @@ class D2D(Section):
     neighbours: Count | None = None
     range_m: Positive | None = None
     budget: Share = 1.0
+    mix_time: NonNegative = 0.25
     replan: bool = True
 
 

@@ -1,9 +1,16 @@
 """What the planner is asked, and what it answers."""
 
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
 
 from sidelink_shared.job import Job
 from sidelink_shared.profile import Profile
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,24 @@ class Question:
     first_round: int = 1  # the plan covers this round to the last
     delivered: tuple[Move, ...] = ()  # loans already in place: keeping or ending them costs nothing
 
+    @property
+    def rounds(self) -> int:
+        return self.job.scenario.training.rounds - self.first_round + 1
+
+    @property
+    def budget(self) -> int:
+        """The most samples that may be on loan at once."""
+        return int(round(self.job.scenario.d2d.budget * sum(profile.samples for profile in self.profiles), 6))
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Each device's place in `profiles`, which is its place in every array of the planner."""
+        return {profile.name: position for position, profile in enumerate(self.profiles)}
+
+    def each(self, field: str) -> Floats:
+        """One field of every profile."""
+        return np.array([getattr(profile, field) for profile in self.profiles], dtype=float)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -35,3 +60,12 @@ class Plan:
     baseline_s: float  # the same rounds with no D2D and no edge
     bound_s: float  # no plan is faster
     solve_s: float  # measured
+
+    @property
+    def samples_moved(self) -> int:
+        return sum(move.samples for move in self.moves)
+
+    @property
+    def gap(self) -> float:
+        """How far the plan is above `bound_s`, as a share of it."""
+        return self.modelled_s / self.bound_s - 1 if self.bound_s else 0.0

@@ -1,0 +1,64 @@
+"""The arithmetic that every plan must pass, ours or a user's. It trusts no solver."""
+
+from collections.abc import Sequence
+
+from sidelink_server.planning.links import undelivered
+from sidelink_server.planning.plan import Floats, Move, Question
+from sidelink_shared.profile import Profile
+
+
+class BadPlan(Exception):
+    """The message names the first fault."""
+
+
+def check(question: Question, bps: Floats, moves: Sequence[Move]) -> None:
+    position = question.positions
+    loans: dict[str, dict[str, Move]] = {name: {} for name in position}
+    for move in moves:
+        _check_move(question, move)
+        if move.receiver in loans[move.sender]:
+            raise BadPlan(f"there are two moves from {move.sender} to {move.receiver}")
+        loans[move.sender][move.receiver] = move
+    for sender, receiver in undelivered(question, moves):
+        if not bps[position[sender], position[receiver]]:
+            raise BadPlan(f"{sender} has no link to {receiver}, or may not lend to it")
+    for profile in question.profiles:
+        _check_lender(question, profile, list(loans[profile.name].values()))
+    if (moved := sum(move.samples for move in moves)) > question.budget:
+        raise BadPlan(f"{moved:,} samples would move, but d2d.budget allows {question.budget:,}")
+
+
+def _check_move(question: Question, move: Move) -> None:
+    for name in (move.sender, move.receiver):
+        if name not in question.positions:
+            raise BadPlan(f"no device that is present is named {name!r}")
+    which = f"the move from {move.sender} to {move.receiver}"
+    if move.sender == move.receiver:
+        raise BadPlan(f"{move.sender} lends to itself")
+    if min((move.samples, *(move.by_label or ()))) < 0:
+        raise BadPlan(f"{which} has a negative count")
+    if move.by_label is None:
+        return
+    if len(move.by_label) != question.job.shape.labels:
+        raise BadPlan(f"{which} has {len(move.by_label)} label counts, but the data has {question.job.shape.labels}")
+    if sum(move.by_label) != move.samples:
+        raise BadPlan(f"{which} has {move.samples:,} samples, but its label counts sum to {sum(move.by_label):,}")
+
+
+def _check_lender(question: Question, profile: Profile, loans: list[Move]) -> None:
+    lent, lendable = sum(move.samples for move in loans), profile.samples - profile.private
+    if lent > lendable:
+        raise BadPlan(f"{profile.name} would lend {lent:,} samples, but has only {lendable:,} that may leave it")
+    labelled = [move.by_label for move in loans if move.by_label is not None]
+    if not labelled:
+        return
+    if profile.lendable_counts is None:
+        raise BadPlan(f"{profile.name} keeps its label counts to itself, so it cannot lend by label")
+    if len(labelled) < len(loans):
+        raise BadPlan(f"{profile.name} should lend by label in all of its moves or in none")
+    by_label = map(sum, zip(*labelled, strict=True))
+    for name, count, most in zip(question.job.shape.label_names, by_label, profile.lendable_counts, strict=True):
+        if count > most:
+            raise BadPlan(
+                f"{profile.name} would lend {count:,} samples of label {name}, but only {most:,} may leave it"
+            )

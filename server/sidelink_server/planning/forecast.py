@@ -1,0 +1,113 @@
+"""The modelled time of the rounds under given loans and edge shares, from the offloader that devices run."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sidelink_server.planning.plan import Floats, Ints, Move, Question
+from sidelink_shared.offload.policies import load_policy
+from sidelink_shared.offload.steps import Offloader, Speeds
+from sidelink_shared.offload.task import Policy
+from sidelink_shared.profile import broadcast_s
+
+
+@dataclass(frozen=True)
+class Holdings:
+    held: Ints  # the samples that each device trains on
+    pinned: Ints  # how many of them may not reach the edge
+
+
+def holdings(question: Question, moves: Iterable[Move]) -> Holdings:
+    profiles, position = question.profiles, question.positions
+    held = [profile.samples for profile in profiles]
+    pinned = [profile.private if profile.uses_edge else profile.samples for profile in profiles]
+    for move in moves:
+        sender, receiver = position[move.sender], position[move.receiver]
+        for counts in (held,) if profiles[sender].uses_edge else (held, pinned):
+            counts[sender] -= move.samples
+            counts[receiver] += move.samples
+    return Holdings(np.array(held), np.array(pinned))
+
+
+class Forecaster:
+    """Round times for one question. A table of them has a row per device and a column per round.
+
+    A table stops once every device has settled: its last column stands for all later rounds too.
+    """
+
+    def __init__(self, question: Question) -> None:
+        self.question, self.job = question, question.job
+        self.down_s = broadcast_s(self.job, question.profiles)
+        scenario = self.job.scenario
+        #: What a round costs a device that holds any sample: the broadcast and its upload.
+        self.overhead_s = self.down_s + self.job.model_bits / question.each("uplink_bps") + scenario.world.latency_s
+        #: What each sample adds to a round, computed locally (Cai eq. 9).
+        self.sample_s = scenario.training.local_steps * self.job.flops_per_sample / question.each("flops_per_s")
+        self._simulated: dict[tuple[int, int, int, float], list[float]] = {}
+
+    @cached_property
+    def _policy(self) -> Policy:
+        return load_policy(self.job.scenario)
+
+    def local(self, held: Ints) -> Floats:
+        """The table with no edge. Empty devices sit out."""
+        return np.where(held > 0, self.overhead_s + self.sample_s * held, 0.0)[:, None]
+
+    def table(self, holding: Holdings, shares: Floats) -> Floats:
+        """The table when each device has `shares` FLOP/s at the edge."""
+        users = np.flatnonzero((shares > 0) & (holding.held > holding.pinned)).tolist()
+        keys = [(n, int(holding.pinned[n]), int(holding.held[n] - holding.pinned[n]), float(shares[n])) for n in users]
+        self._simulated |= {key: self._simulate(*key) for key in keys if key not in self._simulated}
+        rows = [self._simulated[key] for key in keys]
+        table = self.local(holding.held).repeat(max(map(len, rows), default=1), axis=1)
+        for device, row in zip(users, rows, strict=True):
+            table[device] = row + row[-1:] * (table.shape[1] - len(row))
+        return table
+
+    def sum_s(self, table: Floats) -> Floats:
+        """Each row's sum over all the rounds."""
+        steady_s = table[..., -1]
+        return steady_s * self.question.rounds + (table - steady_s[..., None]).sum(axis=-1)
+
+    def capped(self, table: Floats) -> Floats:
+        return np.minimum(table, self.job.scenario.training.deadline_s or np.inf)
+
+    def total_s(self, table: Floats) -> float:
+        """Every round lasts as long as its slowest device, or until the deadline."""
+        return float(self.sum_s(self.capped(table.max(axis=0))))
+
+    def _simulate(self, device: int, pinned: int, movable: int, share: float) -> list[float]:
+        profile = self.question.profiles[device]
+        offloader = Offloader(self.job, profile, self._policy, pinned, movable, share, self.down_s)
+        speeds = Speeds(profile.flops_per_s, profile.uplink_bps)
+        steps, overhead_s = offloader.steps_per_round, float(self.overhead_s[device])
+        rounds_s = []
+        for round_ in range(self.question.first_round, self.job.scenario.training.rounds + 1):
+            round_s = overhead_s
+            for step in range(steps):
+                placement = offloader.place(speeds, round_, step)
+                delay_s = offloader.charge(placement, speeds.flops_per_s, lambda bits: bits / speeds.uplink_bps).delay_s
+                if offloader.settled(speeds):
+                    rounds_s += [round_s + (steps - step) * delay_s, overhead_s + steps * delay_s]
+                    return rounds_s[: self.question.rounds]
+                round_s += delay_s
+            rounds_s.append(round_s)
+        return rounds_s
+
+
+def forecast_s(question: Question, moves: Iterable[Move], edge_flops_per_s: Mapping[str, float]) -> float:
+    """The modelled time of rounds `first_round` to the last under these loans and shares, without the transfer.
+
+    Loans to or from a device that is not present have ended, and are ignored.
+    """
+    forecaster = Forecaster(question)
+    shares = np.array([edge_flops_per_s.get(profile.name, 0.0) for profile in question.profiles])
+    shares *= question.each("uses_edge") * question.job.edge_on
+    return forecaster.total_s(forecaster.table(holdings(question, standing(question, moves)), shares))
+
+
+def standing(question: Question, moves: Iterable[Move]) -> tuple[Move, ...]:
+    """The loans whose owner and borrower are both present."""
+    return tuple(move for move in moves if move.sender in question.positions and move.receiver in question.positions)

@@ -1,0 +1,40 @@
+"""The built-in D2D policies, `balance` and `mix`, for devices that work at a given pace."""
+
+import numpy as np
+
+from sidelink_server.planning import mixing, relaxed, whole
+from sidelink_server.planning.forecast import holdings
+from sidelink_server.planning.links import links, transfer_s
+from sidelink_server.planning.network import Cut, Network, Pace
+from sidelink_server.planning.plan import Move, Question
+
+
+class Proposer:
+    """Cuts hold at every pace, so each solve starts from those that earlier ones found."""
+
+    def __init__(self, question: Question) -> None:
+        self.question = question
+        self.bps = links(question.job, question.profiles).bps
+        self._network = Network.of(question, self.bps)
+        self._deadline_s = question.job.scenario.training.deadline_s or np.inf
+        self._cuts: list[Cut] = []
+
+    def bound_s(self, pace: Pace) -> float:
+        return min(relaxed.bound_s(self._network, pace, self._cuts), self.question.rounds * self._deadline_s)
+
+    def balance(self, pace: Pace) -> tuple[Move, ...]:
+        """The fastest loans. There are none if even they would not end the run sooner than its deadlines do."""
+        moves = self._network.moves(self.question, whole.best_loans(self._network, pace, self._cuts))
+        return moves if self._total_s(moves, pace) < self.question.rounds * self._deadline_s else ()
+
+    def finish(self, balanced: tuple[Move, ...], pace: Pace) -> tuple[Move, ...]:
+        """What the scenario's policy makes of a balanced plan."""
+        d2d = self.question.job.scenario.d2d
+        if d2d.policy != "mix":
+            return balanced
+        most_s = transfer_s(self.question, self.bps, balanced) + d2d.mix_time * self._total_s(balanced, pace)
+        return mixing.mix(self.question, self.bps, balanced, most_s)
+
+    def _total_s(self, moves: tuple[Move, ...], pace: Pace) -> float:
+        round_s = min(pace.slowest_s(holdings(self.question, moves).held), self._deadline_s)
+        return transfer_s(self.question, self.bps, moves) + self.question.rounds * round_s
