@@ -4,7 +4,8 @@ import sys
 
 import typer
 
-from sidelink_shared.errors import SidelinkError
+from sidelink.cli import offloader, plan, reproduce, run
+from sidelink_shared.errors import SidelinkError, explain
 
 app = typer.Typer(
     help="Federated learning on unequal devices, with real processes and real bytes.",
@@ -13,6 +14,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command()(run.run)
+app.command()(plan.plan)
+app.command()(run.resume)
+app.command()(run.init)
+app.add_typer(offloader.app, name="offloader")
+app.add_typer(reproduce.app, name="reproduce")
 
 
 def main() -> None:
@@ -22,5 +29,5 @@ def main() -> None:
         typer.echo(f"error: {error}", err=True)
         sys.exit(error.exit_status)
     except OSError as error:
-        typer.echo(f"error: {error.filename or 'system'}: {error.strerror or error}", err=True)
+        typer.echo(f"error: {explain(error)}", err=True)
         sys.exit(1)
