@@ -15,3 +15,12 @@ class InputError(SidelinkError):
 
 class RunError(SidelinkError):
     """The input was valid, but the run could not finish."""
+
+
+def explain(error: BaseException) -> str:
+    """One line for any failure."""
+    if isinstance(error, SidelinkError):
+        return str(error)
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return f"{type(error).__name__}: {error}"

@@ -1,7 +1,10 @@
 """A scenario joined with the facts about its data: all that a process needs to know about a run."""
 
 import hashlib
+import math
 from functools import cached_property
+
+import numpy as np
 
 from sidelink_shared.data.samples import Shape
 from sidelink_shared.scenario import Scenario, Section
@@ -26,3 +29,8 @@ class Job(Section):
         scenario = self.scenario
         facts = (scenario.seed, scenario.data.task, scenario.model, scenario.training, scenario.edge.policy, self.shape)
         return hashlib.sha256(repr((*facts, scenario.runtime.clock)).encode()).hexdigest()[:16]
+
+
+def sample_bytes(shape: Shape) -> int:
+    """One sample in memory and on the wire, with its label and its row number."""
+    return np.dtype(shape.dtype).itemsize * math.prod(shape.features) + 2 * np.dtype(np.int64).itemsize

@@ -10,6 +10,7 @@ from sidelink_shared.data.samples import Samples
 from sidelink_shared.fleet import DeviceSpec
 from sidelink_shared.job import Job
 from sidelink_shared.profile import Profile, modelled_links_bps
+from sidelink_shared.world import load_trace
 
 
 def private_mask(spec: DeviceSpec, samples: int) -> NDArray[np.bool_]:
@@ -22,6 +23,8 @@ def describe(job: Job, spec: DeviceSpec, own: Samples) -> Profile:
     """The profile of a device at its modelled speeds."""
     private = private_mask(spec, len(own))
     uplink_bps, downlink_bps = modelled_links_bps(job.scenario, spec)
+    if spec.uplink_trace:
+        uplink_bps = load_trace(spec.uplink_trace).first_bps
 
     def counts(labels: NDArray[np.int64]) -> tuple[int, ...] | None:
         return tuple(np.bincount(labels, minlength=job.shape.labels).tolist()) if spec.shares_label_counts else None

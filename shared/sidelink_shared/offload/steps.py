@@ -26,6 +26,10 @@ def block_sizes(movable: int) -> NDArray[np.int64]:
     return np.diff(edges).astype(np.int64)
 
 
+def placement_text(placement: Placement) -> str:
+    return "".join("01"[on_edge] for on_edge in placement.tolist())
+
+
 def steps_per_pass(job: Job, samples: int) -> int:
     batch_size = job.scenario.training.batch_size
     return math.ceil(samples / batch_size) if batch_size and samples else 1
