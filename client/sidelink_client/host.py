@@ -1,0 +1,27 @@
+"""What the devices of one process have in common: the model's code, the edge policy and the network."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from sidelink_client.peer import PeerService
+from sidelink_shared import seeds
+from sidelink_shared.job import Job
+from sidelink_shared.models import build_model
+from sidelink_shared.offload.policies import load_policy
+from sidelink_shared.wire import chunks, rpc
+from sidelink_shared.wire.access import Access
+
+
+class Host:
+    def __init__(
+        self, job: Job, names: list[str], access: Access, edge_address: str | None, listen: str = rpc.LOOPBACK
+    ) -> None:
+        scenario = job.scenario
+        self.job, self.edge_address = job, edge_address
+        self.model = build_model(scenario, job.shape)
+        self.initial_weights = self.model.initial_weights(seeds.stream(scenario.seed, "weights"))
+        self.policy = load_policy(scenario)
+        largest_reply = chunks.max_message_bytes(job.shape) + 2 * self.initial_weights.nbytes
+        self.caller = rpc.Caller(access, rpc.options(scenario.runtime.heartbeat_timeout_s, largest_reply))
+        self.edge_calls = ThreadPoolExecutor(len(names))
+        self.peers = None if scenario.d2d.policy == "off" else PeerService(job, names, access, listen)
+        self.address = self.peers.server.address if self.peers else ""

@@ -1,0 +1,86 @@
+"""A device timing its own compute and links. The host clock plans with these figures."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+from google.protobuf.descriptor import MethodDescriptor
+
+from sidelink_client import edge_link, peer
+from sidelink_client.host import Host
+from sidelink_shared import clock
+from sidelink_shared.blocks import gradient_s_per_sample
+from sidelink_shared.data.samples import Samples
+from sidelink_shared.profile import Profile
+from sidelink_shared.wire import rpc
+from sidelink_shared.wire.orders import Report
+from sidelink_shared.wire.samples_pb2 import Filler, Received
+
+_COMPUTE_S = 1.0  # long enough to span many turns of a CPU limiter
+_LINK_S = 0.5
+_FIRST_PROBE_BYTES = 1 << 14
+_SPOT_CHECK_SAMPLES = 512
+_NEWEST_WEIGHT = 0.5
+
+
+def gradient_cpu_s(host: Host, own: Samples) -> float:
+    """A quick look at the CPU time of one sample's gradient on this host."""
+    sample = own[:_SPOT_CHECK_SAMPLES]
+    return gradient_s_per_sample(host.model, host.job, sample, 0.0, time.thread_time) if len(own) else 0.0
+
+
+def profile(host: Host, modelled: Profile, own: Samples) -> tuple[Profile, float | None]:
+    """The measured profile, and the FLOP/s of one edge core. Links are timed against the edge, beside the server."""
+    seconds = gradient_s_per_sample(host.model, host.job, own, _COMPUTE_S, clock.now)
+    measured = {"flops_per_s": host.job.flops_per_sample / seconds}
+    edge_flops_per_s = None
+    if host.edge_address:
+        try:
+            probe = _prober(host, host.edge_address, edge_link.NAME, edge_link.METHODS["Probe"])
+            measured["uplink_bps"] = _rate_bps(lambda size: probe(Filler(data=bytes(size))))
+            measured["downlink_bps"] = _rate_bps(lambda size: probe(Filler(reply_bytes=size)))
+            speed = host.caller.call(host.edge_address, edge_link.NAME, edge_link.METHODS["Measure"], Received())
+        except grpc.RpcError as error:
+            raise ConnectionError(f"cannot time its links against the edge: {rpc.describe(error)}") from None
+        edge_flops_per_s = speed.flops_per_s
+    return modelled.model_copy(update=measured), edge_flops_per_s
+
+
+def peers_bps(host: Host, addresses: dict[str, str]) -> dict[str, float]:
+    """All links are timed at once, as they will be used. Peers that do not answer are left out."""
+
+    def rate_bps(name: str) -> float:
+        probe = _prober(host, addresses[name], name, peer.SERVICE.methods_by_name["Probe"])
+        try:
+            return _rate_bps(lambda size: probe(Filler(data=bytes(size))))
+        except grpc.RpcError:
+            return 0.0
+
+    with ThreadPoolExecutor(len(addresses) or 1) as pool:
+        return {name: bps for name, bps in zip(addresses, pool.map(rate_bps, addresses), strict=True) if bps}
+
+
+def updated(host: Host, old: Profile, report: Report) -> Profile:
+    """The profile after a round. A round that also waited for the edge says nothing clear about the CPU."""
+    if report.status != "trained" or report.components_offloaded:
+        return old
+    flops = host.job.flops_per_sample * report.samples * host.job.scenario.training.local_steps
+    s_per_flop = _NEWEST_WEIGHT * report.measured_compute_s / flops + (1 - _NEWEST_WEIGHT) / old.flops_per_s
+    return old.model_copy(update={"flops_per_s": 1 / s_per_flop})
+
+
+def _prober(host: Host, address: str, name: str, method: MethodDescriptor) -> Callable[[Filler], object]:
+    return lambda filler: host.caller.call(address, name, method, filler)
+
+
+def _rate_bps(carry: Callable[[int], object]) -> float:
+    """The first probe opens the connection and drains any burst allowance; later ones double in size."""
+    size, carried = _FIRST_PROBE_BYTES, 0
+    carry(size)
+    began = clock.now()
+    while (elapsed_s := clock.now() - began) < _LINK_S:
+        size = min(2 * size, rpc.CHUNK_BYTES)
+        carry(size)
+        carried += size
+    return 8 * carried / elapsed_s
