@@ -1,0 +1,1 @@
+"""Writing the run folder, and reading it back to resume."""

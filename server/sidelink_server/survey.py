@@ -1,0 +1,45 @@
+"""The fleet as the planner should see it. On the host clock, that includes the links and the edge as measured."""
+
+import statistics
+from collections.abc import Collection
+
+import numpy as np
+
+from sidelink_server.planning.links import links
+from sidelink_server.roster import Roster
+from sidelink_shared.job import Job
+from sidelink_shared.profile import Profile
+from sidelink_shared.wire import orders
+
+
+class Survey:
+    def __init__(self, job: Job, roster: Roster) -> None:
+        self._job, self._roster = job, roster
+        self._surveyed: set[str] = set()
+
+    def forget(self, devices: Collection[str]) -> None:
+        self._surveyed.difference_update(devices)
+
+    def measured(self) -> tuple[Job, tuple[Profile, ...]]:
+        job, roster = self._job, self._roster
+        if job.scenario.runtime.clock == "host":
+            if job.scenario.d2d.policy != "off" and roster.nodes.keys() - self._surveyed:
+                self._time_links()
+            if speeds := [speed for intro in roster.known.values() if (speed := intro.edge_flops_per_s)]:
+                edge = job.scenario.edge.model_copy(
+                    update={"clock_hz": statistics.median(speeds), "flops_per_cycle": 1}
+                )
+                job = job.model_copy(update={"scenario": job.scenario.model_copy(update={"edge": edge})})
+        return job, tuple(roster.known[name].profile for name in roster.nodes)
+
+    def _time_links(self) -> None:
+        known, names = self._roster.known, list(self._roster.nodes)
+        unmeasured = [known[name].profile.model_copy(update={"measured_d2d_bps": None}) for name in names]
+        bodies = {
+            name: orders.Survey(peers={names[peer]: known[names[peer]].address for peer in np.flatnonzero(row)})
+            for name, row in zip(names, links(self._job, unmeasured).bps, strict=True)
+        }
+        for name, answer in self._roster.ask(orders.SURVEY, bodies, orders.Surveyed).items():
+            profile = known[name].profile.model_copy(update={"measured_d2d_bps": answer.d2d_bps})
+            known[name] = known[name].model_copy(update={"profile": profile})
+            self._surveyed.add(name)
