@@ -5,15 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sidelink_shared import fleet, limits, seeds
+from sidelink_shared import fleet, limits, plugins, seeds
 from sidelink_shared.data.split import Split, load_split
 from sidelink_shared.errors import InputError
 from sidelink_shared.fleet import DeviceSpec
-from sidelink_shared.job import Job
+from sidelink_shared.job import Job, sample_bytes
 from sidelink_shared.models import build_model
+from sidelink_shared.offload.policies import load_policy
 from sidelink_shared.own_samples import describe
 from sidelink_shared.profile import Profile
-from sidelink_shared.scenario import Scenario
+from sidelink_shared.scenario import Scenario, Strategy
+from sidelink_shared.world import load_trace
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Setup:
     job: Job
     devices: tuple[DeviceSpec, ...]
     split: Split
+    weights: int  # how many the model has
 
     def profiles(self) -> tuple[Profile, ...]:
         """What the devices would tell the coordinator."""
@@ -30,6 +33,7 @@ class Setup:
 def set_up(scenario: Scenario) -> Setup:
     scenario = fleet.pinned(scenario)
     devices = fleet.devices(scenario)
+    _check_parts(scenario, devices)
     split = load_split(scenario, devices)
     model = build_model(scenario, split.shape)
     weights = model.initial_weights(seeds.stream(scenario.seed, "weights")).size
@@ -40,6 +44,8 @@ def set_up(scenario: Scenario) -> Setup:
     flops = scenario.model.flops_per_sample or float(model.flops_per_sample)
     sample_bits = scenario.data.bits_per_sample or float(feature_bits + label_bits)
     model_bits = scenario.model.bits or 32.0 * weights
+    if scenario.runtime.clock == "host":  # measured links carry real bytes
+        sample_bits, model_bits = 8.0 * sample_bytes(split.shape), 32.0 * weights
     stated = {
         "model": scenario.model.model_copy(update={"flops_per_sample": flops, "bits": model_bits}),
         "data": scenario.data.model_copy(update={"bits_per_sample": sample_bits}),
@@ -53,4 +59,18 @@ def set_up(scenario: Scenario) -> Setup:
         model_bits=model_bits,
         separable=model.separable,
     )
-    return Setup(job, devices, split)
+    return Setup(job, devices, split, weights)
+
+
+def _check_parts(scenario: Scenario, devices: tuple[DeviceSpec, ...]) -> None:
+    """Load what the run's processes will load, so that a fault in it is found before there is a run folder."""
+    load_trace.cache_clear()
+    for trace in {device.uplink_trace for device in devices if device.uplink_trace}:
+        load_trace(trace)
+    load_policy(scenario)
+    if ":" in scenario.d2d.policy:
+        plugins.load(scenario.d2d.policy, "d2d.policy", scenario.python_path)
+    if scenario.strategy != Strategy():
+        from sidelink_server.strategy import build_strategy  # Flower is slow to import
+
+        build_strategy(scenario)

@@ -1,0 +1,119 @@
+"""`sidelink run`, `resume` and `init`."""
+
+import itertools
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sidelink import IMPORTED_AT
+from sidelink.cli.common import (
+    ClockOption,
+    JsonOption,
+    OutOption,
+    ScenarioArg,
+    SetOption,
+    SpeedOption,
+    load_scenario,
+    print_json,
+)
+from sidelink_shared.errors import InputError
+
+if TYPE_CHECKING:
+    from sidelink.results import Run
+
+ReportOption = Annotated[bool, typer.Option(help="Write report.html when the run ends.")]
+
+
+def run(
+    scenario: ScenarioArg = "default",
+    settings: SetOption = None,
+    clock: ClockOption = None,
+    speed: SpeedOption = None,
+    out: OutOption = None,
+    report: ReportOption = True,
+    json: JsonOption = False,
+) -> None:
+    """Run a scenario with real processes. With none, nine phones use D2D and edge offloading."""
+    from sidelink.local import process
+
+    with process.supervisor() as supervisor:  # it imports Flower while this process loads the data
+        from sidelink import running
+        from sidelink.cli.progress import RunProgress
+
+        loaded = load_scenario(scenario, settings, clock, speed)
+        with RunProgress() as progress:
+            result = running.start(supervisor, loaded, out, report, progress, IMPORTED_AT)
+    _show(result, json)
+
+
+def resume(
+    folder: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of an interrupted run.")],
+    report: ReportOption = True,
+    json: JsonOption = False,
+) -> None:
+    """Finish an interrupted run."""
+    from sidelink import running
+    from sidelink.cli.progress import RunProgress
+
+    with RunProgress() as progress:
+        result = running.resume(folder, report=report, watcher=progress)
+    _show(result, json)
+
+
+def init(
+    path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("scenario.toml"),
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The same, as an option.")] = None,
+    json: JsonOption = False,
+) -> None:
+    """Write a commented scenario to edit."""
+    from sidelink.scenarios import BUILT_IN
+
+    path = out or path
+    path = path / "scenario.toml" if path.is_dir() else path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with path.open("xb") as file:
+            file.write(BUILT_IN["default"].read_bytes())
+    except FileExistsError:
+        raise InputError(f"{path}: already exists; name another file") from None
+    if json:
+        print_json({"scenario": str(path)})
+    else:
+        typer.echo(f"Wrote {path}. Edit it, then: sidelink run {shlex.quote(str(path))}")
+
+
+def _show(result: "Run", json: bool) -> None:
+    summary = result.summary
+    if summary["late_rounds"]:
+        share = summary["late_s"] / summary["measured_s"]
+        typer.echo(
+            f"The host fell behind the emulated clock in round {_ranges(summary['late_rounds'])}, "
+            f"by {summary['late_s']:.2g} s in all ({share:.1%} of the measured time).",
+            err=True,
+        )
+    if json:
+        print_json(summary | {"folder": str(result.folder)})
+        return
+    clock = f"{summary['clock']} clock" + (f", speed {summary['speed']:g}" if summary["clock"] == "emulated" else "")
+    accuracy, baseline_s = summary["accuracy"], summary["baseline_s"]
+    lines = {
+        "accuracy": accuracy is not None and f"{accuracy:.4f} after {summary['rounds_done']} rounds",
+        "modelled time": f"{summary['modelled_s']:.4g} s",
+        "measured time": f"{summary['measured_s']:.4g} s ({clock})",
+        "gain": baseline_s
+        and f"{baseline_s / summary['modelled_s']:.2f} times, against {baseline_s:.4g} s modelled with no offloading",
+        "moved": f"{summary['samples_moved']:,} samples between devices, "
+        f"{summary['components_offloaded']:,} components to the edge",
+        "energy": f"{summary['energy_j']:.4g} J",
+        "events": ", ".join(f"{count} {kind}" for kind, count in summary["event_counts"].items()),
+        "run folder": result.folder,
+    }
+    typer.echo("\n".join(f"{label:<14} {text}" for label, text in lines.items() if text))
+
+
+def _ranges(rounds: list[int]) -> str:
+    """Such as 0, 3-7."""
+    spans = [[n for _, n in span] for _, span in itertools.groupby(enumerate(rounds), lambda pair: pair[1] - pair[0])]
+    return ", ".join(str(span[0]) if len(span) == 1 else f"{span[0]}-{span[-1]}" for span in spans)

@@ -1,0 +1,36 @@
+"""How many client processes a fleet gets, and whether the run can fit in this machine's memory."""
+
+import math
+import os
+
+import psutil
+
+from sidelink.setup import Setup
+from sidelink_shared.errors import InputError
+from sidelink_shared.scenario import Scenario
+
+_OWN_PROCESS_UP_TO = 128  # devices
+_SHARED_PROCESSES_PER_CORE = 4
+_PROCESS_BYTES = 12 << 20
+_FLOAT_BYTES = 4
+_COPIES_OF_WEIGHTS = 4  # for each device: sent, trained, returned and decoded
+
+
+def client_processes(scenario: Scenario) -> int:
+    count = scenario.device_count
+    shared = min(_OWN_PROCESS_UP_TO, _SHARED_PROCESSES_PER_CORE * (os.cpu_count() or 1))
+    return min(count, scenario.runtime.processes or (count if count <= _OWN_PROCESS_UP_TO else shared))
+
+
+def check_memory(setup: Setup) -> None:
+    """A low estimate, so that only a run that plainly cannot fit is refused."""
+    job, split = setup.job, setup.split
+    as_floats = 0 if job.scenario.training.batch_size else _FLOAT_BYTES * math.prod(split.shape.features)
+    needed = sum(part.nbytes + len(part) * as_floats for part in [*split.shards, split.test])
+    needed += _COPIES_OF_WEIGHTS * _FLOAT_BYTES * setup.weights * len(setup.devices)
+    needed += _PROCESS_BYTES * client_processes(job.scenario)
+    if needed > (free := psutil.virtual_memory().available):
+        raise InputError(
+            f"devices: this run needs at least {needed / 2**30:.1f} GiB of memory, and {free / 2**30:.1f} GiB is free; "
+            "use fewer devices or samples, or a smaller model"
+        )
