@@ -59,10 +59,14 @@ class Task:
 
     def tabulate(self) -> Outcomes:
         """The outcome of every row of PLACEMENTS."""
-        column = self._map(lambda name, value: value if name in _PER_COMPONENT else np.asarray(value)[..., None])
+        column = self.columns()
         sums = self.local_s @ _KEPT, self.send_s @ _OFFLOADED, self.edge_s @ _OFFLOADED
         delay, energy = column._from_sums(*sums, _CALLED)
         return Outcomes(delay, energy, delay + column.energy_weight * energy)
+
+    def columns(self) -> "Task":
+        """The same task with a last axis of 1 on each per-task field, to broadcast against components or placements."""
+        return self._map(lambda name, value: value if name in _PER_COMPONENT else np.asarray(value)[..., None])
 
     def select(self, rows: Any) -> "Task":
         """Some of many tasks, by any NumPy index of the leading axes."""

@@ -1,0 +1,48 @@
+"""`sidelink reproduce`: a paper's figures and table beside ours."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import typer
+
+from sidelink.cli.common import JsonOption, OutOption, console, print_json
+from sidelink.cli.offloader import SeedOption, figures_table, progress_bars
+
+if TYPE_CHECKING:
+    from sidelink.reproduce.meng2019 import Reproduction
+
+app = typer.Typer(help="Redraw a paper's figures, and print its numbers beside ours.", no_args_is_help=True)
+
+
+@app.command()
+def meng2019(out: OutOption = None, seed: SeedOption = 0, json: JsonOption = False) -> None:
+    """Learned edge offloading: delay and energy over 10,000 tasks."""
+    from sidelink.reproduce.meng2019 import reproduce
+
+    with progress_bars() as progress:
+        result = reproduce(out, seed, progress)
+    if json:
+        print_json(asdict(result))
+    else:
+        _show_meng(result)
+
+
+def _show_meng(result: "Reproduction") -> None:
+    from sidelink.reproduce.meng2019 import METHODS
+
+    table = figures_table("method", "delay s", "paper", "energy J", "sum", "paper", "saved", "paper")
+    for name, (title, _, _) in METHODS.items():
+        ours, paper = (_meng_cells(totals, name) for totals in (result.ours, result.paper))
+        table.add_row(title, ours[0], paper[0], ours[1], ours[2], paper[2], ours[3], paper[3])
+    console().print(f"Meng et al. (2019): totals over {result.tasks:,} tasks", table)
+    typer.echo("\nJohnson also moves the components that must stay local, and overlaps tasks, so it beats the optimum.")
+    for name, reason in result.missing.items():
+        typer.echo(f"{METHODS[name][0]} is missing. It {reason}")
+    typer.echo(f"Figures and their points are in {result.folder}")
+
+
+def _meng_cells(totals: dict[str, dict[str, float]], name: str) -> list[str]:
+    """Delay, energy, their sum and the saving against all-local, or a dash where there is no figure."""
+    known = totals.get(name, {})
+    cells = [f"{known[measure]:,.1f}" if measure in known else "-" for measure in ("delay_s", "energy_j", "cost")]
+    return [*cells, f"{1 - known['cost'] / totals['local']['cost']:.1%}" if known else "-"]
