@@ -1,8 +1,9 @@
 """Reading, changing and writing scenarios, with errors that name the file, the key and the cause."""
 
 import difflib
+import os.path
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,9 @@ from pydantic_core import ErrorDetails
 
 from sidelink_shared import limits
 from sidelink_shared import scenario as schema
+from sidelink_shared.data import fleet_table
+from sidelink_shared.data.files import reading
+from sidelink_shared.data.sources import BUNDLED, TORCHVISION
 from sidelink_shared.errors import InputError
 from sidelink_shared.scenario import FORMAT, Scenario
 
@@ -26,20 +30,21 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "changes": schema.Change,
 }
 _SHOWN_ERRORS = 5
+_PLAIN_CAUSES = {
+    "string_pattern_mismatch": "should be up to 64 letters, digits, spaces or . + - _, the first a letter or digit",
+    "tuple_type": "should be a list in [brackets]",
+    "model_type": "should be a [section] of keys",
+    "path_type": "should be a path in quotes",
+    "int_type": "should be a whole number",
+}
 
 
 def read(path: Path, overrides: Overrides) -> Scenario:
     """Paths in the file are relative to the file; paths in `overrides` to the working directory."""
-    try:
+    with reading(path, "TOML file"):
         if path.stat().st_size > limits.SCENARIO_BYTES:
             raise InputError(f"{path}: a scenario may hold at most {limits.SCENARIO_BYTES >> 20} MiB")
         tree = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
     return build(tree, overrides, path.absolute().parent, str(path))
 
 
@@ -48,7 +53,11 @@ def build(tree: Tree, overrides: Overrides, folder: Path, origin: str) -> Scenar
     try:
         if isinstance(tree.get("format"), int) and tree["format"] > FORMAT:
             raise InputError(f"format: {tree['format']} is newer than this Sidelink's {FORMAT}; upgrade Sidelink")
+        overrides = dict(overrides)
+        if (fleet := overrides.pop("fleet", None)) is not None:  # replaces all the scenario's devices
+            tree |= {"devices": [], "fleet": _absolute(fleet, Path.cwd())}
         _anchor(tree, folder)
+        _expand_fleet(tree, folder)
         for key, value in overrides.items():
             _assign(tree, key.replace("[", ".").replace("]", "").split("."), value, key)
         _anchor(tree, Path.cwd())
@@ -119,23 +128,50 @@ def _assign(node: Any, parts: list[str], value: Any, key: str) -> None:
         node[head] = value
 
 
+def _absolute(value: Any, folder: Path) -> Any:
+    if not isinstance(value, str | Path):
+        return value
+    if "\0" in str(value):
+        raise InputError(f"{value!r} is not a path")
+    return str(folder / os.path.expanduser(value))  # noqa: PTH111 (pathlib's raises on a name like ~draft.csv)
+
+
 def _anchor(tree: Tree, folder: Path) -> None:
-    """Make every path absolute, and read the fleet's table if there is one."""
-
-    def absolute(value: Any) -> Any:
-        return str(folder / Path(value).expanduser()) if isinstance(value, str | Path) else value
-
+    """Make every path absolute."""
     for section, keys in _PATHS.items():
         tables = tree.get(section)
         for table in tables if isinstance(tables, list) else [tables]:
             if isinstance(table, dict):
-                table |= {key: absolute(table[key]) for key in keys if key in table}
+                table |= {key: _absolute(table[key], folder) for key in keys if key in table}
     data = tree.get("data")
-    source = str(data.get("source", "mnist")) if isinstance(data, dict) else "mnist"
-    if source != "mnist" and not source.startswith("torchvision:"):
-        tree["data"]["source"] = absolute(tree["data"]["source"])
-    if isinstance(tree.get("python_path"), list):
-        tree["python_path"] = [absolute(entry) for entry in tree["python_path"]]
+    if isinstance(data, dict) and isinstance(source := data.get("source"), str | Path):
+        if str(source).lower() == BUNDLED:
+            data["source"] = BUNDLED
+        elif not str(source).startswith(TORCHVISION):
+            data["source"] = _absolute(source, folder)
+    if isinstance(tree.get("python_path"), list | tuple):
+        tree["python_path"] = [_absolute(entry, folder) for entry in tree["python_path"]]
+
+
+def _expand_fleet(tree: Tree, folder: Path) -> None:
+    """Replace the key `fleet` with its table's rows, after any [[devices]]. Their paths are relative to the table."""
+    if "fleet" not in tree:
+        return
+    path = _absolute(tree.pop("fleet"), folder)
+    if not isinstance(path, str):
+        raise InputError('fleet: should be the path of a CSV file, as in fleet = "phones.csv"')
+    groups = []
+    for line, group in fleet_table.read_groups(Path(path)):
+        if unknown := [key for key in group if key not in (*fleet_table.COLUMNS, "positions_m")]:
+            raise InputError(f"{path}: {unknown[0]}: unknown column; {_suggestion(unknown[0], fleet_table.COLUMNS)}")
+        try:
+            schema.Group.model_validate(group)
+        except ValidationError as error:
+            raise InputError(f"{path}, line {line}: {_explain(_causes(error)[0])}") from None
+        groups.append(group)
+    _anchor({"devices": groups}, Path(path).parent)
+    if isinstance(listed := tree.get("devices", []), list | tuple):
+        tree["devices"] = [*listed, *groups]
 
 
 def _causes(error: ValidationError) -> list[ErrorDetails]:
@@ -150,13 +186,20 @@ def _explain(detail: ErrorDetails) -> str:
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts).lstrip(".")
     if detail["type"] == "extra_forbidden":
         section = next((part for part in reversed(parts[:-1]) if isinstance(part, str)), "")
-        known = _SECTIONS.get(section, schema.Distribution).model_fields
-        guesses = difflib.get_close_matches(str(parts[-1]).lower(), known, n=1)
-        return f"{key}: unknown key; " + (f"did you mean {guesses[0]}?" if guesses else f"known: {', '.join(known)}")
+        known = [*_SECTIONS.get(section, schema.Distribution).model_fields, *([] if section else ["fleet"])]
+        if section and parts[-1] in ("fleet", "seed", "python_path"):
+            return f"{key}: {parts[-1]} belongs at the top of the file, above the first [section]"
+        return f"{key}: unknown key; {_suggestion(str(parts[-1]), known)}"
     if detail["type"] == "missing":
         return f"{key}: required"
+    if detail["type"] == "tuple_type" and key in ("devices", "world.changes"):
+        return f"{key}: should be a list of tables, each headed [[{key}]]"
     cause = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    if detail["type"] == "string_pattern_mismatch":
-        cause = "should be at most 64 letters, digits, spaces or . + - _, starting with a letter or digit"
+    cause = _PLAIN_CAUSES.get(detail["type"], cause)
     given = "" if isinstance(detail["input"], dict | list) else f", not {repr(detail['input'])[:60]}"
     return f"{key}: {cause}{given}" if key else cause
+
+
+def _suggestion(key: str, known: Collection[str]) -> str:
+    guesses = difflib.get_close_matches(key.lower(), known, n=1)
+    return f"did you mean {guesses[0]}?" if guesses else f"known: {', '.join(known)}"

@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sidelink_shared import limits
-from sidelink_shared.data.samples import Indices, Samples, Shape
+from sidelink_shared.data.samples import PIXEL_MAX, Indices, Samples, Shape
 from sidelink_shared.errors import InputError
 
-PIXEL_MAX = 255
 _FEWEST_PIXELS = 64
 # A squared loss is stable at learning rates below 2 / |x|^2, so rows up to 10 long can't diverge at the default 0.01.
 _LONGEST_ROW = 10.0

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
 
+PIXEL_MAX = 255
+
 
 @dataclass(frozen=True)
 class Samples:

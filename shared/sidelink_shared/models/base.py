@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sidelink_shared import limits
+from sidelink_shared.errors import InputError
+
 Vector = NDArray[np.float32]
 
 
@@ -19,6 +22,10 @@ class Model(ABC):
     flops_per_sample: float
     #: False if one sample's gradient depends on the others in its batch. Such a model never uses the edge.
     separable: bool = True
+    #: True if `gradient` draws noise, as dropout does. The same weights and batch must still give the same result.
+    random: bool = False
+    #: By label number, the class that `data.task = "parity"` asks for. `build_model` sets it.
+    parities: NDArray[np.int64]
 
     def __init__(self, features: tuple[int, ...], classes: int, l2: float) -> None:
         self.features, self.classes, self.l2 = features, classes, l2
@@ -42,4 +49,10 @@ class Model(ABC):
         return self.l2 / 2 * float(weights @ weights)
 
     def step(self, weights: Vector, mean_gradient: Vector, learning_rate: float) -> Vector:
-        return weights - np.float32(learning_rate) * (mean_gradient + np.float32(self.l2) * weights)
+        return np.subtract(weights, np.float32(learning_rate) * (mean_gradient + np.float32(self.l2) * weights))
+
+
+def check_weight_count(count: int) -> int:
+    if count > limits.WEIGHTS:
+        raise InputError(f"model.kind: {count:,} weights are past the limit of {limits.WEIGHTS:,}")
+    return count
