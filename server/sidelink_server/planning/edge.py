@@ -1,6 +1,7 @@
 """The edge in a plan: each device's share of it, the pace that a share allows, and who is better off without."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sidelink_server.planning.forecast import Forecaster, Holdings, holdings
 from sidelink_server.planning.network import Pace
@@ -20,7 +21,7 @@ def offered(question: Question) -> Floats:
 
 
 def may_withhold(job: Job) -> bool:
-    """Baselines, users' policies and runs that weigh energy are measured as they are, even where the edge slows them."""
+    """Baselines, users' policies and runs that weigh energy are measured as they are, even if the edge slows them."""
     return job.scenario.edge.policy in COST_SEEKING and job.scenario.edge.energy_weight == 0
 
 
@@ -30,6 +31,7 @@ def worthwhile(forecaster: Forecaster, holding: Holdings, shares: Floats) -> Flo
     A device with a share may be quicker in a steady round yet slower in the first, when it uploads. Whoever goes
     without, all who are quicker on their own may as well too, so the best choice serves the n slowest, for some n.
     """
+    shares = shares * _could_help(forecaster, holding, shares)
     local_s, shared_s = forecaster.local(holding.held), forecaster.table(holding, shares)
     order = np.argsort(-local_s[:, 0], kind="stable")
     served_s = np.maximum.accumulate(np.vstack([np.zeros(shared_s.shape[1]), shared_s[order]]))
@@ -39,9 +41,32 @@ def worthwhile(forecaster: Forecaster, holding: Holdings, shares: Floats) -> Flo
     return shares * (shared_s <= rounds_s[best]).all(axis=1)
 
 
+def _could_help(forecaster: Forecaster, holding: Holdings, shares: Floats) -> NDArray[np.bool_]:
+    """Whether calling the edge with one sample takes less than a device's whole movable work. It saves simulating."""
+    job = forecaster.job
+    steps = job.scenario.training.local_steps
+    least_s = steps * (forecaster.overhead_s + job.flops_per_sample / np.where(shares > 0, shares, np.inf))
+    return least_s < (holding.held - holding.pinned) * forecaster.sample_s
+
+
 def ideal_pace(forecaster: Forecaster, shares: Floats) -> Pace:
     """Device and edge working side by side with nothing to send. No placement is faster."""
     return Pace(forecaster.overhead_s, forecaster.sample_s / (1 + shares / forecaster.question.each("flops_per_s")))
+
+
+def promising(forecaster: Forecaster, shares: Floats) -> Floats:
+    """The shares to plan around. Round 1 waits for the longest upload, so the longest may cost more than they save."""
+    question, job = forecaster.question, forecaster.job
+    if not (may_withhold(job) and job.scenario.edge.keep_blocks):
+        return shares
+    pace, local = first_pace(forecaster, shares), forecaster.local_pace
+    round_s = pace.level_s(question.each("samples").sum())
+    offloaded = np.maximum(pace.room(round_s) - local.room(round_s), 0)
+    upload_s = offloaded * job.sample_bits / question.each("uplink_bps")
+    order = np.argsort(upload_s)
+    handed_back = offloaded.sum() - np.cumsum(offloaded[order])
+    totals_s = upload_s[order] + question.rounds * handed_back / (1 / pace.each_s).sum()
+    return shares * (upload_s <= upload_s[order[totals_s.argmin()]])
 
 
 def first_pace(forecaster: Forecaster, shares: Floats) -> Pace:

@@ -8,11 +8,14 @@ but never lends more than its own.
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, dijkstra, maximum_flow
 
 from sidelink_server.planning.network import MANY, Cut, Network
 from sidelink_server.planning.plan import Floats, Ints
+
+DENSE = 100_000  # open links, beyond which a maximum flow is the last resort
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Graph:
     def sink(self) -> int:
         return 2 * self.devices + 1
 
-    def matrix(self, values: Ints | Floats) -> csr_array:
+    def matrix(self, values: ArrayLike) -> csr_array:
         ends = self.tail.astype(np.int32), self.head.astype(np.int32)
         return csr_array((values, ends), shape=(self.sink + 1, self.sink + 1))
 
@@ -49,6 +52,8 @@ def _graph(network: Network, links: Ints, link_room: Ints, lendable: Ints, surpl
 def bottleneck(network: Network, device_room: Floats | Ints, link_room: Floats | Ints, scale: int = 1) -> Cut | None:
     """A cut that these rooms fail, or None if every sample finds a place. Rooms round up to 1/`scale` of a sample."""
     links = np.flatnonzero(link_room)
+    if len(links) > DENSE and (cut := _plain_cut(network, network.own - device_room, link_room)):
+        return cut
     surplus = network.own * scale - _scaled(device_room, scale)
     graph = _graph(network, links, _scaled(link_room[links], scale), network.lendable * scale, surplus)
     capacity = graph.matrix(graph.capacity.astype(np.int32))
@@ -58,6 +63,18 @@ def bottleneck(network: Network, device_room: Floats | Ints, link_room: Floats |
     stuck = np.zeros(graph.sink + 1, np.int64)
     stuck[breadth_first_order(capacity - result.flow > 0, graph.source, return_predecessors=False)] = 1
     return Cut.priced(network, stuck[: graph.devices], stuck[graph.devices : graph.source], toll=0)
+
+
+def _plain_cut(network: Network, surplus: Floats | Ints, link_room: Floats | Ints) -> Cut | None:
+    """The worst cut around the n devices with the largest surplus, if any fails. Far quicker than a flow."""
+    order = np.argsort(-surplus)
+    rank = np.argsort(order)
+    first, last = rank[network.sender], rank[network.receiver]
+    outward = link_room * (first < last)
+    leaving = np.bincount(first, outward, len(rank)) - np.bincount(last, outward, len(rank))
+    stranded = np.cumsum(surplus[order] - leaving)
+    inside = (rank <= stranded.argmax()).astype(np.int64)
+    return Cut.priced(network, inside, inside, toll=0) if stranded.max() >= 1 else None
 
 
 def _scaled(room: Floats | Ints, scale: int) -> Ints:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from sidelink_server.planning.network import Pace
 from sidelink_server.planning.plan import Floats, Ints, Move, Question
 from sidelink_shared.offload.policies import load_policy
 from sidelink_shared.offload.steps import Offloader, Speeds
@@ -50,6 +51,10 @@ class Forecaster:
     @cached_property
     def _policy(self) -> Policy:
         return load_policy(self.job.scenario)
+
+    @property
+    def local_pace(self) -> Pace:
+        return Pace(self.overhead_s, self.sample_s)
 
     def local(self, held: Ints) -> Floats:
         """The table with no edge. Empty devices sit out."""

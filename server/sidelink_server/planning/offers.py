@@ -1,5 +1,7 @@
 """The loans that `mix` may choose among: which device could lend which label to whom."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,8 +12,11 @@ from sidelink_server.planning.forecast import holdings
 from sidelink_server.planning.plan import Floats, Ints, Move, Question
 from sidelink_shared import seeds
 
-MOST_SWAPS = 8_000  # offers made for mixing's sake; the solver's time grows faster than their number
+MOST_SWAPS = 4_000  # offers made for mixing's sake; the solver's time grows faster than their number
 LEAST_CAPACITY = 2  # samples; a link that cannot carry one each way in time is no use for a swap
+
+Link = tuple[int, int]
+Offer = tuple[int, int, int]  # sender, receiver, label
 
 
 @dataclass(frozen=True)
@@ -48,24 +53,41 @@ class Offers:
 
 
 def offers(question: Question, labels: Labels, balanced: tuple[Move, ...], capacity: Floats) -> Offers:
-    """What is delivered, any label on the balanced plan's links, and swaps. `capacity` is each link's, in samples."""
+    """What is delivered, one way to label the balanced plan, and swaps. `capacity` is each link's, in samples."""
     position, unknown = question.positions, question.job.shape.labels
-    rows = []
+    delivered: dict[Offer, int] = {}
     for move in question.delivered:
         counts = enumerate(move.by_label) if move.by_label else [(unknown, move.samples)]
-        rows += [(position[move.sender], position[move.receiver], label, n, True) for label, n in counts if n]
-    most = _swaps(question, labels, capacity)
-    for move in balanced:
-        sender, receiver = position[move.sender], position[move.receiver]
-        if capacity[sender, receiver]:
-            for label in np.flatnonzero(labels.lendable[sender]).tolist():
-                most[sender, receiver, label] = move.samples if label == unknown else labels.lendable[sender, label]
-    rows += [(*offer, count, False) for offer, count in most.items()]
+        delivered |= {(position[move.sender], position[move.receiver], label): n for label, n in counts if n}
+    loans = {(position[move.sender], position[move.receiver]): move.samples for move in balanced}
+    new = {offer: labels.lendable[offer[0], offer[2]] for offer in _swaps(question, labels, capacity)}
+    for sender, receiver, label in _labelled(loans, delivered, labels):
+        new[sender, receiver, label] = loans[sender, receiver] if label == unknown else labels.lendable[sender, label]
+    rows = [(*offer, most, kind is delivered) for kind in (delivered, new) for offer, most in kind.items()]
     table = np.array(rows, np.int64).reshape(-1, 5).T
     return Offers(table[0], table[1], table[2], table[3], table[4] > 0)
 
 
-def _swaps(question: Question, labels: Labels, capacity: Floats) -> dict[tuple[int, int, int], int]:
+def _labelled(loans: dict[Link, int], delivered: dict[Offer, int], labels: Labels) -> Iterator[Offer]:
+    """Offers that can carry what `loans` add to the delivered samples, so that a plan always exists."""
+    lacking, left, surplus = Counter(loans), labels.lendable.copy(), labels.own - labels.fair
+
+    def lend(sender: int, receiver: int, label: int, most: int) -> None:
+        count = min(most, lacking[sender, receiver], left[sender, label])
+        lacking[sender, receiver] -= count
+        left[sender, label] -= count
+        surplus[[sender, receiver], label] += [-count, count]
+
+    for offer, count in delivered.items():
+        lend(*offer, count)
+    for sender, receiver in loans:
+        for label in np.argsort(surplus[receiver] - surplus[sender]).tolist():
+            if lacking[sender, receiver] and left[sender, label]:
+                lend(sender, receiver, label, left[sender, label])
+                yield sender, receiver, label
+
+
+def _swaps(question: Question, labels: Labels, capacity: Floats) -> Iterator[Offer]:
     """Offers from those with too much of a label to those with too little.
 
     Where there would be too many, each device keeps a few, drawn so as to favour large surpluses and fast links.
@@ -74,7 +96,6 @@ def _swaps(question: Question, labels: Labels, capacity: Floats) -> dict[tuple[i
     surplus = (labels.own - labels.fair)[:, :-1]
     spare = np.minimum(surplus, labels.lendable[:, :-1])
     quota = MOST_SWAPS / max(1, (surplus < 0).any(axis=0).sum())
-    most = {}
     for label in range(surplus.shape[1]):
         senders, receivers = np.flatnonzero(spare[:, label] > 0), np.flatnonzero(surplus[:, label] < 0)
         room = capacity[np.ix_(senders, receivers)]
@@ -83,8 +104,7 @@ def _swaps(question: Question, labels: Labels, capacity: Floats) -> dict[tuple[i
             merit = kept * np.minimum(room, spare[senders, label, None]) / rng.exponential(size=room.shape)
             kept &= _best(merit, quota / 2) | _best(merit.T, quota / 2).T
         for row, column in np.argwhere(kept).tolist():
-            most[int(senders[row]), int(receivers[column]), label] = int(labels.lendable[senders[row], label])
-    return most
+            yield int(senders[row]), int(receivers[column]), label
 
 
 def _best(merit: Floats, count: float) -> NDArray[np.bool_]:

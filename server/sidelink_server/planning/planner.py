@@ -11,7 +11,6 @@ from sidelink_server.planning import edge, own_policy
 from sidelink_server.planning.checks import BadPlan, check
 from sidelink_server.planning.forecast import Forecaster, Holdings, holdings, standing
 from sidelink_server.planning.links import transfer_s
-from sidelink_server.planning.network import Pace
 from sidelink_server.planning.plan import Floats, Move, Plan, Question
 from sidelink_shared.errors import RunError
 from sidelink_shared.scenario import Scenario
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 MOST_PASSES = 4  # of planning with the edge, forecasting, and correcting each device's pace
 MOST_FORECASTS = 600  # of single devices over those passes, which leaves large fleets fewer
-WORTHWHILE = 0.995  # another pass must promise rounds this much shorter
+WORTHWHILE = 0.99  # another pass must promise rounds this much shorter
 
 
 @dataclass(frozen=True)
@@ -72,15 +71,13 @@ def _with_d2d(forecaster: Forecaster) -> tuple[Candidate, float]:
     proposer, shares = Proposer(question), edge.offered(question)
     if policy not in ("balance", "mix"):
         moves = own_policy.ask(question, proposer.bps, edge.first_pace(forecaster, shares))
-        best = _price(forecaster, moves, transfer_s(question, proposer.bps, moves))
-        return best, proposer.bound_s(edge.ideal_pace(forecaster, shares))
-    # This much is the same with the edge on or off, so that the joint plan is held against the very plan without it.
-    local = Pace(forecaster.overhead_s, forecaster.sample_s)
+        return _better(forecaster, proposer, None, moves), proposer.bound_s(edge.ideal_pace(forecaster, shares))
+    local = forecaster.local_pace
     bound_s = proposer.bound_s(local)
-    balanced = proposer.balance(local)
-    best = _joint(forecaster, proposer, shares) if shares.any() else None
+    edge_off = proposer.fork()  # so that the joint plan is held against the very plan that the edge being off gives
+    best = _joint(forecaster, proposer, edge.promising(forecaster, shares)) if shares.any() else None
     if best is None or best.total_s > bound_s:
-        best = _better(forecaster, proposer, best, proposer.finish(balanced, local))
+        best = _better(forecaster, proposer, best, edge_off.finish(edge_off.balance(local), local))
     if policy == "balance":
         best = _better(forecaster, proposer, best, ())
     try:
@@ -97,9 +94,11 @@ def _joint(forecaster: Forecaster, proposer: "Proposer", shares: Floats) -> Cand
     best = latest = _better(forecaster, proposer, None, proposer.finish(proposer.balance(pace), pace))
     for _ in range(min(MOST_PASSES, MOST_FORECASTS // len(shares)) - 1):
         pace = edge.corrected_pace(forecaster, latest.holding, shares)
+        worthwhile_s = WORTHWHILE * (latest.total_s - latest.transfer_s) / question.rounds
+        if pace.level_s(latest.holding.held.sum()) > worthwhile_s:
+            break
         balanced = proposer.balance(pace)
-        promised_s = question.rounds * pace.slowest_s(holdings(question, balanced).held)
-        if abs(promised_s / (latest.total_s - latest.transfer_s) - 1) < 1 - WORTHWHILE:
+        if pace.slowest_s(holdings(question, balanced).held) > worthwhile_s:
             break
         latest = _better(forecaster, proposer, None, proposer.finish(balanced, pace))
         best = min(best, latest, key=lambda candidate: candidate.total_s)
@@ -108,6 +107,8 @@ def _joint(forecaster: Forecaster, proposer: "Proposer", shares: Floats) -> Cand
 
 def _better(forecaster: Forecaster, proposer: "Proposer", best: Candidate | None, moves: tuple[Move, ...]) -> Candidate:
     """The faster of `best` and these moves, which are forecast only if they stand a chance."""
+    if best and best.moves == moves:
+        return best
     sending_s = transfer_s(forecaster.question, proposer.bps, moves)
     if best and sending_s + _ideal_s(forecaster, moves) >= best.total_s:
         return best

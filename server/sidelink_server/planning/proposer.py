@@ -1,5 +1,7 @@
 """The built-in D2D policies, `balance` and `mix`, for devices that work at a given pace."""
 
+import copy
+
 import numpy as np
 
 from sidelink_server.planning import mixing, relaxed, whole
@@ -19,13 +21,21 @@ class Proposer:
         self._deadline_s = question.job.scenario.training.deadline_s or np.inf
         self._cuts: list[Cut] = []
 
+    def fork(self) -> "Proposer":
+        """A proposer whose answers do not depend on what this one is asked from now on."""
+        twin = copy.copy(self)
+        twin._cuts = list(self._cuts)
+        return twin
+
     def bound_s(self, pace: Pace) -> float:
         return min(relaxed.bound_s(self._network, pace, self._cuts), self.question.rounds * self._deadline_s)
 
     def balance(self, pace: Pace) -> tuple[Move, ...]:
         """The fastest loans. There are none if even they would not end the run sooner than its deadlines do."""
         moves = self._network.moves(self.question, whole.best_loans(self._network, pace, self._cuts))
-        return moves if self._total_s(moves, pace) < self.question.rounds * self._deadline_s else ()
+        if self._deadline_s < np.inf and self._total_s(moves, pace) >= self.question.rounds * self._deadline_s:
+            return ()
+        return moves
 
     def finish(self, balanced: tuple[Move, ...], pace: Pace) -> tuple[Move, ...]:
         """What the scenario's policy makes of a balanced plan."""

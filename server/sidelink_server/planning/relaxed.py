@@ -9,6 +9,7 @@ import numpy as np
 
 from sidelink_server.planning import flows
 from sidelink_server.planning.network import MANY, Cut, Network, Pace
+from sidelink_server.planning.plan import Floats
 from sidelink_shared.errors import RunError
 
 SLACK = 1e-7  # the share by which the solver's times may fall short
@@ -58,10 +59,11 @@ def _straightened(pace: Pace, least_s: float, most_s: float) -> Pace:
 def _row(cut: Cut, pace: Pace) -> tuple[float, float, float]:
     """The cut as a * round_s + b * transfer_s >= c."""
     rates = cut.device_weights / pace.each_s[cut.devices]
-    return float(rates.sum()), float(cut.link_weights @ cut.link_rates), cut.need + rates @ pace.start_s[cut.devices]
+    need = cut.need + float(rates @ pace.start_s[cut.devices])
+    return float(rates.sum()), float(cut.link_weights @ cut.link_rates), need
 
 
-def _best_times(rows: np.ndarray, rounds: int, least_s: float) -> tuple[float, float]:
+def _best_times(rows: Floats, rounds: int, least_s: float) -> tuple[float, float]:
     rows = rows[rows[:, 2] > 0]
     units_s = np.array([least_s, least_s * rounds])  # both times are then near 1, and weigh the same
     times = cp.Variable(2, bounds=[np.array([1.0, 0.0]), None])

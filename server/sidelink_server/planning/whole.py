@@ -5,7 +5,6 @@ lies below it. The search takes the best corner above all known staircases and a
 fit. If they do, that corner is the optimum; if not, the flow gives one more cut.
 """
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,7 +39,8 @@ def best_loans(network: Network, pace: Pace, cuts: list[Cut]) -> Ints:
     staying_s = pace.slowest_s(network.own)
     stairs = Staircase(np.zeros(1), np.array([min(pace.level_s(network.own.sum()), staying_s)]))
     unused = list(cuts)
-    for tries in itertools.count():
+    tries = 0
+    while True:
         while unused:
             stairs = stairs.above(_staircase(unused.pop(), network, pace, stairs.round_s[-1], staying_s))
         totals_s = network.rounds * stairs.round_s + stairs.transfer_s + network.latency_s * (stairs.transfer_s > 0)
@@ -52,14 +52,14 @@ def best_loans(network: Network, pace: Pace, cuts: list[Cut]) -> Ints:
             round_s, transfer_s = round_s + extra_s / network.rounds, transfer_s + extra_s * (transfer_s > 0)
         found = _fit(network, pace.whole(round_s), network.room(transfer_s).astype(np.int64))
         if not isinstance(found, Cut):
-            break
+            return found
         cuts.append(found)
         unused.append(found)
-    return found
+        tries += 1
 
 
 def _fit(network: Network, device_room: Ints, link_room: Ints) -> Ints | Cut:
-    """Loans that fit the rooms and the budget and are closest to those delivered, or a cut that shows there are none."""
+    """Loans that fit the rooms and the budget and are closest to those delivered, or a cut that rules out all."""
     if cut := flows.bottleneck(network, device_room, link_room):
         return cut
     loans, over_budget = flows.fewest_loans(network, device_room, link_room, network.delivered)

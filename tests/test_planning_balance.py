@@ -1,0 +1,192 @@
+"""`balance` against the paper's figures, the plain per-link LP, and a search of every plan."""
+
+import itertools
+import subprocess
+import sys
+from dataclasses import replace
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+from planning_fleets import ask, awkward_fleet, matrix, plain_fleet, terms
+from sidelink.scenarios import load
+from sidelink.setup import set_up
+from sidelink_server.planning import flows, whole
+from sidelink_server.planning.forecast import forecast_s
+from sidelink_server.planning.links import links
+from sidelink_server.planning.plan import Move, Question
+from sidelink_server.planning.planner import make_plan
+
+
+def per_link_lp_s(question):
+    """Cai eq. 20-25 as printed, with a variable for each link."""
+    own, lendable, overhead_s, sample_s, link_s = terms(question)
+    loans, round_s, transfer_s = cp.Variable(link_s.shape, nonneg=True), cp.Variable(), cp.Variable(nonneg=True)
+    held = own + loans.sum(axis=0) - loans.sum(axis=1)
+    constraints = [
+        loans <= transfer_s / link_s,
+        loans.sum(axis=1) <= lendable,
+        loans.sum() <= question.budget,
+        overhead_s + cp.multiply(sample_s, held) <= round_s,
+    ]
+    return cp.Problem(cp.Minimize(transfer_s + question.rounds * round_s), constraints).solve(solver=cp.HIGHS)
+
+
+def every_plan(question):
+    """The total time and the samples moved of every way to lend, both ways on a link included."""
+    own, lendable, overhead_s, sample_s, link_s = terms(question)
+    rows = []
+    for most, times_s in zip(lendable, link_s, strict=True):
+        options = itertools.product(*(range(most + 1 if time_s < np.inf else 1) for time_s in times_s))
+        rows.append(np.array([option for option in options if sum(option) <= most]))
+    picks = np.indices([len(row) for row in rows]).reshape(len(rows), -1)
+    loans = np.stack([row[pick] for row, pick in zip(rows, picks, strict=True)], axis=1)
+    loans = loans[loans.sum(axis=(1, 2)) <= question.budget]
+    held = own + loans.sum(axis=1) - loans.sum(axis=2)
+    sending_s = np.maximum(loans - matrix(question, question.delivered), 0) * np.nan_to_num(link_s, posinf=0)
+    transfer_s = (sending_s + sending_s.mT).max(axis=(1, 2))
+    transfer_s += (transfer_s > 0) * question.job.scenario.world.latency_s
+    return transfer_s + question.rounds * ((overhead_s + sample_s * held) * (held > 0)).max(axis=1), loans.sum(
+        axis=(1, 2)
+    )
+
+
+def assert_sound(question, plan):
+    own, lendable, *_, link_s = terms(question)
+    loans = matrix(question, plan.moves)
+    assert not (loans * loans.T).any()
+    assert (loans.sum(axis=1) <= lendable).all() and loans.sum() <= question.budget
+    assert not loans[np.isinf(link_s)].any()
+    assert list(plan.held.values()) == (own + loans.sum(axis=0) - loans.sum(axis=1)).tolist()
+    assert plan.bound_s <= plan.modelled_s <= plan.baseline_s
+
+
+def cai2019(settings=None):
+    setup = set_up(load("cai2019", settings))
+    return Question(setup.job, setup.profiles())
+
+
+def test_cai2019_gives_the_reference_values():
+    question = cai2019()
+    plan = make_plan(question)
+    assert links(question.job, question.profiles).bps[0, 6] == pytest.approx(48.8449e6, rel=1e-5)
+    assert (plan.baseline_s, plan.bound_s) == pytest.approx((92.2004, 43.1776), abs=1e-4)
+    assert plan.gap == pytest.approx(0.00007, abs=0.00001)
+    assert [plan.held[name] for name in ("slow-0", "medium-0", "fast-0")] == pytest.approx([2104, 4103, 7293], abs=2)
+    last = make_plan(replace(question, first_round=40))
+    assert (last.baseline_s, last.bound_s) == pytest.approx((2.3050, 1.1478), abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_large_shards_come_within_a_thousandth_of_the_per_link_lp(seed):
+    rng = np.random.default_rng(seed)
+    settings = {"training.rounds": int(rng.choice([1, 5, 40])), "d2d.budget": rng.choice([1, 1, 0.1]).item()}
+    question = ask(plain_fleet(rng, rng.integers(2, 13), 2000, 8000), settings)
+    plan = make_plan(question)
+    assert plan.bound_s == pytest.approx(per_link_lp_s(question), rel=1e-5)
+    assert plan.gap < 0.001
+    assert_sound(question, plan)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_bound_is_the_per_link_lp_when_samples_must_be_relayed(seed):
+    rng = np.random.default_rng(seed)
+    devices = [device | {"private": device["samples"] // 2} for device in plain_fleet(rng, 30, 100, 3000)]
+    question = ask(devices, {"d2d.neighbours": 2, "d2d.budget": [1.0, 0.12][seed % 2]})
+    plan = make_plan(question)
+    assert plan.bound_s == pytest.approx(per_link_lp_s(question), rel=1e-5)
+    assert_sound(question, plan)
+
+
+def tiny_question(rng):
+    count = int(rng.integers(2, 5))
+    settings = {
+        "training.rounds": int(rng.choice([1, 3, 40])),
+        "d2d.budget": rng.choice([1, 1, 0.3]).item(),
+        "d2d.neighbours": int(rng.integers(1, 4)),
+        "world.latency_s": rng.choice([0, 0, 1e-3]).item(),
+    }
+    return ask(awkward_fleet(rng, count, {2: 60, 3: 11, 4: 5}[count]), settings, sample_bits=10 ** rng.uniform(3, 6))
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_small_fleets_get_the_fastest_plan_with_the_fewest_moves(seed):
+    question = tiny_question(np.random.default_rng(seed))
+    plan = make_plan(question)
+    totals_s, moved = every_plan(question)
+    assert plan.modelled_s == pytest.approx(totals_s.min(), rel=1e-9)
+    assert plan.samples_moved == moved[totals_s <= totals_s.min() * (1 + 1e-12)].min()
+    assert_sound(question, plan)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_new_plan_is_the_fastest_given_what_is_delivered(seed):
+    rng = np.random.default_rng(seed)
+    question = tiny_question(rng)
+    changed = [p.model_copy(update={"flops_per_s": p.flops_per_s * rng.choice([0.25, 1])}) for p in question.profiles]
+    question = replace(question, profiles=tuple(changed), delivered=make_plan(question).moves)
+    assert make_plan(question).modelled_s == pytest.approx(every_plan(question)[0].min(), rel=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_shortcuts_for_large_fleets_cost_less_than_a_thousandth(seed, monkeypatch):
+    question = ask(plain_fleet(np.random.default_rng(seed), 60, 0, 400), {"d2d.neighbours": [4, 59][seed % 2]})
+    monkeypatch.setattr(whole, "EXACT_TRIES", 10**6)
+    exact = make_plan(question)
+    monkeypatch.setattr(whole, "EXACT_TRIES", 0)
+    monkeypatch.setattr(flows, "DENSE", 0)
+    quick = make_plan(question)
+    assert exact.modelled_s <= quick.modelled_s * (1 + 1e-12) <= exact.modelled_s * 1.001
+    assert quick.bound_s == pytest.approx(exact.bound_s, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_awkward_fleets_get_sound_plans(seed):
+    rng = np.random.default_rng(seed)
+    question = ask(awkward_fleet(rng, rng.integers(1, 25), 5000), {"d2d.range_m": rng.uniform(50, 400)})
+    assert_sound(question, make_plan(question))
+
+
+def test_a_thousand_devices_with_neighbours():
+    question = ask(plain_fleet(np.random.default_rng(0), 1000, 60, 61), {"d2d.neighbours": 8})
+    plan = make_plan(question)
+    assert_sound(question, plan)
+    assert plan.gap < 0.02 and plan.modelled_s < plan.baseline_s / 2
+
+
+def test_a_device_with_a_nearly_dead_uplink_lends_everything_and_sits_out():
+    plan = make_plan(ask([{"samples": 100, "uplink_bps": 10.0}, {"samples": 100}]))
+    assert plan.moves == (Move("d0", "d1", 100),)
+    assert plan.round_s["d0"] == 0
+
+
+def test_a_fleet_with_no_samples_takes_no_time():
+    plan = make_plan(ask([{"samples": 0}, {"samples": 0}]))
+    assert (plan.moves, plan.modelled_s, plan.gap) == ((), 0, 0)
+
+
+def test_nothing_moves_if_the_deadline_would_end_the_rounds_anyway():
+    plan = make_plan(ask([{"samples": 4000}, {"samples": 10}], {"training.deadline_s": 0.5}))
+    assert (plan.moves, plan.modelled_s) == ((), 20)
+
+
+def test_planning_again_keeps_the_loans_that_still_serve():
+    question = ask(plain_fleet(np.random.default_rng(1), 9, 3000, 5000))
+    first = make_plan(question)
+    again = make_plan(replace(question, delivered=first.moves, first_round=10))
+    assert np.abs(matrix(question, again.moves) - matrix(question, first.moves)).sum() < 20
+    lost = first.moves[0].receiver
+    later = replace(question, profiles=tuple(p for p in question.profiles if p.name != lost), delivered=first.moves)
+    plan = make_plan(later)
+    assert sum(plan.held.values()) == sum(p.samples for p in later.profiles)
+    assert plan.modelled_s < forecast_s(later, first.moves, {})
+    assert plan.transfer_s < make_plan(replace(later, delivered=())).transfer_s
+
+
+def test_planning_with_d2d_off_loads_no_solver():
+    code = (
+        "import sys; from sidelink.planning import plan; from sidelink.scenarios import load;"
+        "print(plan(load('default', {'d2d.policy': 'off'})).moves, 'cvxpy' in sys.modules, 'scipy' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["()", "False", "False"]
