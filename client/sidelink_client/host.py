@@ -13,8 +13,15 @@ from sidelink_shared.wire.access import Access
 
 class Host:
     def __init__(
-        self, job: Job, names: list[str], access: Access, edge_address: str | None, listen: str = rpc.LOOPBACK
+        self,
+        job: Job,
+        names: list[str],
+        access: Access,
+        edge_address: str | None,
+        listen: str = rpc.LOOPBACK,
+        advertised: str | None = None,
     ) -> None:
+        """Peers are told to call `advertised`, if that differs from the address on which it listens."""
         scenario = job.scenario
         self.job, self.edge_address = job, edge_address
         self.model = build_model(scenario, job.shape)
@@ -24,4 +31,4 @@ class Host:
         self.caller = rpc.Caller(access, rpc.options(scenario.runtime.heartbeat_timeout_s, largest_reply))
         self.edge_calls = ThreadPoolExecutor(len(names))
         self.peers = None if scenario.d2d.policy == "off" else PeerService(job, names, access, listen)
-        self.address = self.peers.server.address if self.peers else ""
+        self.address = (advertised or self.peers.server.address) if self.peers else ""

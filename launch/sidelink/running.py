@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from sidelink.app_setup import app_overrides, set_up_app
 from sidelink.following import Follower, Watcher
 from sidelink.local import capacity, launcher, process
 from sidelink.results import Run, read_run
@@ -21,6 +22,7 @@ def run(
     scenario: ScenarioLike = "default",
     *,
     overrides: Mapping[str, Any] | None = None,
+    app: str | Path | None = None,
     clock: ClockName | None = None,
     speed: float | None = None,
     out: str | Path | None = None,
@@ -29,6 +31,7 @@ def run(
 ) -> Run:
     """Run a scenario with real processes, and return its run folder: `out`, or a new one under runs/.
 
+    `app` is the folder of a Flower project, to run on the scenario's fleet in place of its data and model.
     Raises InputError for bad input and RunError for a run that fails. No process is left behind either way.
     """
     commanded_at = clocks.now()
@@ -36,7 +39,7 @@ def run(
         flags = {
             key: value for key, value in {"runtime.clock": clock, "runtime.speed": speed}.items() if value is not None
         }
-        loaded = load(scenario, {**(overrides or {}), **flags})
+        loaded = load(scenario, {**app_overrides(app), **(overrides or {}), **flags})
         return start(supervisor, loaded, out, report, watcher, commanded_at)
 
 
@@ -55,7 +58,7 @@ def start(
         run_folder.begin(folder, job)
         return folder
 
-    return _finish(_execute(supervisor, scenario, new_folder, watcher, commanded_at), report)
+    return finish(_execute(supervisor, scenario, new_folder, watcher, commanded_at), report)
 
 
 def resume(folder: str | Path, *, report: bool = True, watcher: Watcher | None = None) -> Run:
@@ -69,9 +72,11 @@ def resume(folder: str | Path, *, report: bool = True, watcher: Watcher | None =
         return earlier.folder
 
     if earlier.summary["status"] != "complete":
+        if earlier.scenario.app:
+            raise InputError(f"{folder}: a Flower project keeps its own state, so it cannot be resumed; run it again")
         with process.supervisor() as supervisor:
             _execute(supervisor, earlier.scenario, same_folder, watcher, commanded_at)
-    return _finish(earlier.folder, report)
+    return finish(earlier.folder, report)
 
 
 def _execute(
@@ -81,16 +86,16 @@ def _execute(
     watcher: Watcher | None,
     commanded_at: float,
 ) -> Path:
-    setup = set_up(scenario)
+    setup = set_up_app(scenario) if scenario.app else set_up(scenario)
     capacity.check_memory(setup)
     job, watcher = setup.job, watcher or Watcher()
     with launcher.workspace(setup) as space:
         del setup  # the devices hold the data from here on
         folder = folder_for(job)
-        watcher.began(folder, scenario.training.rounds)
+        watcher.began(folder, 0 if scenario.app else scenario.training.rounds)
         launcher.launch(supervisor, job, space, folder, commanded_at, Follower(folder, watcher).catch_up)
     return folder
 
 
-def _finish(folder: Path, report: bool) -> Run:
+def finish(folder: Path, report: bool) -> Run:
     return read_run(folder)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from sidelink.cli import offloader, plan, reproduce, run
+from sidelink.cli import deploy, offloader, plan, reproduce, run
 from sidelink_shared.errors import SidelinkError, explain
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app.command()(run.run)
 app.command()(plan.plan)
 app.command()(run.resume)
 app.command()(run.init)
+for command in (deploy.deploy, deploy.submit, deploy.device, deploy.edge, deploy.gate, deploy.relay):
+    app.command(hidden=command in (deploy.gate, deploy.relay))(command)
 app.add_typer(offloader.app, name="offloader")
 app.add_typer(reproduce.app, name="reproduce")
 

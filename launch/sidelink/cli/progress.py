@@ -16,8 +16,8 @@ _EVENTS_SHOWN = 20
 
 
 class RunProgress(Watcher):
-    def __init__(self) -> None:
-        self._console = console(stderr=True)
+    def __init__(self, resume_command: str = "sidelink resume") -> None:
+        self._console, self._resume_command = console(stderr=True), resume_command
         text = TextColumn("{task.description}", markup=False)
         columns = (TextColumn("round"), MofNCompleteColumn(), BarColumn(), TimeElapsedColumn(), text)
         self._bar = Progress(
@@ -36,7 +36,7 @@ class RunProgress(Watcher):
         if self._console.is_terminal:
             self._bar.stop()
         if isinstance(error, KeyboardInterrupt) and self._folder:
-            self._say(f"Interrupted. To finish: sidelink resume {shlex.quote(str(self._folder))}")
+            self._say(f"Interrupted. To finish: {self._resume_command} {shlex.quote(str(self._folder))}")
 
     def began(self, folder: Path, rounds: int) -> None:
         self._folder, self._rounds = folder, rounds

@@ -28,6 +28,9 @@ ReportOption = Annotated[bool, typer.Option(help="Write report.html when the run
 
 def run(
     scenario: ScenarioArg = "default",
+    app: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Run this Flower project on the scenario's fleet.")
+    ] = None,
     settings: SetOption = None,
     clock: ClockOption = None,
     speed: SpeedOption = None,
@@ -40,12 +43,13 @@ def run(
 
     with process.supervisor() as supervisor:  # it imports Flower while this process loads the data
         from sidelink import running
+        from sidelink.cli.flower_app import AppProgress, app_settings
         from sidelink.cli.progress import RunProgress
 
-        loaded = load_scenario(scenario, settings, clock, speed)
-        with RunProgress() as progress:
+        loaded = load_scenario(scenario, [*app_settings(app), *(settings or [])], clock, speed)
+        with AppProgress() if loaded.app else RunProgress() as progress:
             result = running.start(supervisor, loaded, out, report, progress, IMPORTED_AT)
-    _show(result, json)
+    show(result, json)
 
 
 def resume(
@@ -59,7 +63,7 @@ def resume(
 
     with RunProgress() as progress:
         result = running.resume(folder, report=report, watcher=progress)
-    _show(result, json)
+    show(result, json)
 
 
 def init(
@@ -84,7 +88,7 @@ def init(
         typer.echo(f"Wrote {path}. Edit it, then: sidelink run {shlex.quote(str(path))}")
 
 
-def _show(result: "Run", json: bool) -> None:
+def show(result: "Run", json: bool) -> None:
     summary = result.summary
     if summary["late_rounds"]:
         share = summary["late_s"] / summary["measured_s"]
@@ -102,6 +106,8 @@ def _show(result: "Run", json: bool) -> None:
         "accuracy": accuracy is not None and f"{accuracy:.4f} after {summary['rounds_done']} rounds",
         "modelled time": f"{summary['modelled_s']:.4g} s",
         "measured time": f"{summary['measured_s']:.4g} s ({clock})",
+        "overhead": summary["clock"] != "virtual"
+        and f"{summary['overhead_s']:.3g} s of it in messages and polling, beyond each round's slowest device",
         "gain": baseline_s
         and f"{baseline_s / summary['modelled_s']:.2f} times, against {baseline_s:.4g} s modelled with no offloading",
         "moved": f"{summary['samples_moved']:,} samples between devices, "
@@ -110,6 +116,10 @@ def _show(result: "Run", json: bool) -> None:
         "events": ", ".join(f"{count} {kind}" for kind, count in summary["event_counts"].items()),
         "run folder": result.folder,
     }
+    if summary.get("compute_is_estimate"):
+        from sidelink.cli.flower_app import app_lines
+
+        lines |= app_lines(summary)
     typer.echo("\n".join(f"{label:<14} {text}" for label, text in lines.items() if text))
 
 

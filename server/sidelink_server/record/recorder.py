@@ -90,6 +90,10 @@ class Recorder:
     def position(self) -> Position:
         return Position(totals=self.totals, table_bytes={name: table.size for name, table in self._tables.items()})
 
+    def note(self, facts: Mapping[str, Any]) -> None:
+        """Further keys for the summary."""
+        self._summary |= facts
+
     def event(self, kind: str, device: str | None, detail: str) -> None:
         """`detail` must start with our own words, so that no spreadsheet takes it for a formula."""
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
@@ -117,6 +121,7 @@ class Recorder:
         totals.modelled_s += modelled_s
         totals.measured_s += measured_s
         totals.scoring_s += done.score.scoring_s
+        totals.overhead_s += done.measured_s - slowest_s
         totals.energy_j += energy_j
         totals.bytes += sum(row["bytes_d2d"] + row["bytes_down"] + row["bytes_up"] + row["bytes_edge"] for row in rows)
         totals.idle_device_s += (idle_s := sum(row["waiting_s"] for row in rows))

@@ -22,6 +22,7 @@ class Totals(BaseModel):
     startup_s: float | None = None
     plan_s: float = 0.0
     scoring_s: float = 0.0
+    overhead_s: float = 0.0
     energy_j: float = 0.0
     bytes: int = 0
     busy_device_s: float = 0.0

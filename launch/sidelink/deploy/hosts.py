@@ -1,0 +1,117 @@
+"""What each long-lived process of a deployment does. Each reads its own folder, and imports only what it needs."""
+
+import os
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from sidelink.deploy import settings as files
+from sidelink.deploy.settings import LOOPBACK, DeviceSettings, EdgeSettings, ServerSettings, endpoint, interface
+from sidelink_shared import fleet, limits
+from sidelink_shared.errors import InputError, RunError
+from sidelink_shared.job import Job
+from sidelink_shared.job_file import read_job
+from sidelink_shared.wire import tls
+
+Announce = Callable[[str], None]
+
+_LOOK_AGAIN_S = 0.2
+
+
+def serve_device(folder: Path, announce: Announce) -> None:
+    from sidelink_client import service
+    from sidelink_client.device import Device
+    from sidelink_client.host import Host
+    from sidelink_shared.data.device_file import read_device_file
+
+    settings, job = DeviceSettings.read(folder), read_job(folder / files.JOB)
+    spec = own_spec(folder, settings, job)
+    own = read_device_file(folder / settings.data, job.shape, (1 + spec.index) * limits.SAMPLES)
+    address = settings.address or _address_towards(settings.server, settings.peer_port)
+    edge = settings.edge and endpoint(settings.edge, settings.edge_port)
+    listen, advertised = (endpoint(host, settings.peer_port) for host in (interface(address), address))
+    device = Device(Host(job, [spec.name], tls.MutualTls.read(folder), edge, listen, advertised), spec, own)
+    timeout_s = job.scenario.runtime.heartbeat_timeout_s
+    server = service.serve(device, settings.device_port, folder / files.SECRET, timeout_s)
+    announce(f"{spec.name} is ready at {advertised} with {len(own):,} samples. It shares {_shared(spec)}.")
+    server.wait()
+
+
+def own_spec(folder: Path, settings: DeviceSettings, job: Job) -> fleet.DeviceSpec:
+    """The scenario's device, with the limits that its owner has set in place of the scenario's."""
+    specs, sharing = {spec.name: spec for spec in fleet.devices(job.scenario)}, settings.sharing
+    lends_to = None if sharing.lends_to == "anyone" else sharing.lends_to
+    for key, name in [("name", settings.name), *(("sharing.lends_to", name) for name in lends_to or ())]:
+        if name not in specs:
+            raise InputError(f"{folder / settings.FILE}: {key}: the scenario has no device named {name!r}")
+    spec = specs[settings.name]
+    limits_ = sharing.model_dump() | {"lends_to": lends_to}
+    return replace(spec, uplink_trace=spec.uplink_trace and folder / files.TRACE, **limits_)
+
+
+def serve_edge(folder: Path, announce: Announce) -> None:
+    from sidelink_server.edge import EdgeService
+
+    settings, job = EdgeSettings.read(folder), read_job(folder / files.JOB)
+    service = EdgeService(job, tls.MutualTls.read(folder), endpoint(interface(settings.address), settings.port))
+    announce(f"The edge is ready at {endpoint(settings.address, settings.port)}.")
+    service.server.wait()
+
+
+def serve_gate(folder: Path, announce: Announce) -> None:
+    """The port opens only when the SuperLink knows every node's key, since it turns an unknown node away for good."""
+    from sidelink.deploy import gate, texts
+    from sidelink_shared.wire.flower_daemons import register_nodes
+
+    settings = ServerSettings.read(folder)
+    public_keys = [path.read_bytes() for path in sorted((folder / files.NODES).glob("*.pem"))]
+    (folder / files.FLOWER_HOME).mkdir(exist_ok=True)
+    (folder / files.FLOWER_HOME / "config.toml").write_text(texts.flower_connections(folder, settings), "utf-8")
+    _wait_for(settings.superlink_port)
+    register_nodes(endpoint(LOOPBACK, settings.superlink_port), folder / tls.AUTHORITY, public_keys)
+    with gate.Gate(folder, settings) as server:
+        announce(f"The server is ready at {endpoint(settings.address, settings.port)} for {len(public_keys)} devices.")
+        server.serve_forever()
+
+
+def serve_relay(folder: Path) -> None:
+    """Messages wait in the SuperNode until the device has loaded its data."""
+    from sidelink_client.relay import relay
+
+    settings = DeviceSettings.read(folder)
+    os.chdir(folder)  # the node's configuration names the secret by a relative path
+    _wait_for(settings.device_port)
+    _wait_for(settings.supernode_port)
+    relay(settings.supernode_port, Path(files.SECRET))
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return not probe.connect_ex((LOOPBACK, port))
+
+
+def _wait_for(port: int) -> None:
+    while not is_listening(port):
+        time.sleep(_LOOK_AGAIN_S)
+
+
+def _address_towards(host: str, port: int) -> str:
+    """Connecting a datagram socket sends nothing: it only asks the system for the route."""
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            probe.connect((host, port))
+            return probe.getsockname()[0]
+    except OSError as error:
+        raise RunError(f"cannot reach the server, {host}: {error.strerror}") from None
+
+
+def _shared(spec: fleet.DeviceSpec) -> str:
+    peers = "any device" if spec.lends_to is None else ", ".join(spec.lends_to)
+    allowed = {
+        f"samples with {peers}": peers,
+        "samples with the edge": spec.uses_edge,
+        "label counts with the server": spec.shares_label_counts,
+    }
+    return "; ".join(text for text, on in allowed.items() if on) or "no samples and no label counts"

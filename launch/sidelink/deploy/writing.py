@@ -1,0 +1,157 @@
+"""From a scenario to one folder for each host, which holds that host's own data and secrets and nobody else's."""
+
+import shutil
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+import tomli_w
+
+from sidelink.deploy import keys, texts
+from sidelink.deploy import settings as files
+from sidelink.deploy.settings import LOOPBACK, DeviceSettings, EdgeSettings, ServerSettings, Sharing
+from sidelink.scenarios import ScenarioLike, load
+from sidelink.setup import Setup, set_up
+from sidelink_server.record.folder import claim
+from sidelink_shared.data.device_file import write_device_file
+from sidelink_shared.errors import InputError
+from sidelink_shared.fleet import DeviceSpec
+from sidelink_shared.job_file import with_files
+from sidelink_shared.scenario import Scenario
+from sidelink_shared.wire import tls
+
+FIRST_PORT = 9092
+_PORTS_EACH = 3  # the server and the edge have the first three; no two hosts use one port, so any may share a machine
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """The folders to copy to the hosts."""
+
+    server: Path
+    edge: Path | None
+    devices: dict[str, Path]
+
+
+def deploy(
+    scenario: ScenarioLike,
+    out: str | Path,
+    *,
+    server: str = LOOPBACK,
+    edge: str | None = None,
+    port: int = FIRST_PORT,
+    share: bool = False,
+) -> Deployment:
+    """`server` and `edge` are addresses that devices can reach; the edge's is the server's unless given.
+
+    With `share`, devices are written to share what the scenario lets them. Otherwise they share nothing.
+    """
+    loaded, edge = load(scenario, {}), edge or server
+    _check(loaded, {"--server": server, "--edge": edge}, port)
+    setup = set_up(loaded)
+    if Path(out).is_file() or any(Path(out).glob("*")):
+        raise InputError(f"{out}: already exists, and its keys may be in use; choose a new folder")
+    writer = _Writer(setup, claim(Path(out)), ServerSettings(address=server, port=port, superlink_port=port + 1))
+    edge_settings = EdgeSettings(address=edge, port=port + 2)
+    return Deployment(
+        server=writer.server(),
+        edge=writer.edge(edge_settings) if writer.needs_edge else None,
+        devices={spec.name: writer.device(spec, edge_settings, share) for spec in setup.devices},
+    )
+
+
+def _check(scenario: Scenario, hosts: dict[str, str], port: int) -> None:
+    if scenario.app:
+        raise InputError("app: your own Flower project needs no Sidelink on real machines; deploy it with Flower")
+    for option, host in hosts.items():
+        try:
+            files.checked_host(host)
+        except ValueError as error:
+            raise InputError(f"{option}: {error}, not {host!r}") from None
+    highest = files.LAST_PORT + 1 - _PORTS_EACH * (1 + scenario.device_count)
+    if not 1 <= port <= highest:
+        raise InputError(f"--port: should be from 1 to {highest} for {scenario.device_count} devices, not {port}")
+
+
+class _Writer:
+    def __init__(self, setup: Setup, root: Path, server: ServerSettings) -> None:
+        self._setup, self._job, self._root, self._server = setup, setup.job, root, server
+        self._authority = keys.Authority()
+        self.needs_edge = self._job.edge_on or self._job.scenario.runtime.clock == "host"  # to time links against
+
+    def server(self) -> Path:
+        folder = self._host("server", texts.server_script(self._server))
+        self._authority.certify(folder, "server", [self._server.address, LOOPBACK], may_call=False)
+        _write(folder / ServerSettings.FILE, tomli_w.dumps(self._server.model_dump()))
+        write_device_file(folder / files.TEST, self._setup.split.test, self._job.shape)
+        for name in (files.APP, files.NODES):
+            (folder / name).mkdir()
+        _write(folder / files.APP / "pyproject.toml", texts.flower_app())
+        return folder
+
+    def edge(self, settings: EdgeSettings) -> Path:
+        folder = self._host("edge", texts.start_script(["sidelink", "edge", "."]))
+        self._authority.certify(folder, "edge", [tls.identity("edge")], may_call=False)
+        _write(folder / EdgeSettings.FILE, tomli_w.dumps(settings.model_dump()))
+        return folder
+
+    def device(self, spec: DeviceSpec, edge: EdgeSettings, share: bool) -> Path:
+        port = self._server.port + _PORTS_EACH * (1 + spec.index)
+        settings = DeviceSettings(
+            name=spec.name,
+            data=Path(files.DATA),
+            server=self._server.address,
+            edge=edge.address if self.needs_edge else None,
+            edge_port=edge.port,
+            peer_port=port,
+            device_port=port + 1,
+            supernode_port=port + 2,
+            sharing=_as_in_scenario(spec) if share else Sharing(private_fraction=spec.private_fraction),
+        )
+        script = texts.device_script(settings, self._server.port, self._job.scenario.runtime.heartbeat_timeout_s)
+        folder = self._host(spec.name, script)
+        self._authority.certify(folder, "device", [tls.identity(spec.name)], may_call=True)
+        keys.write_node_keys(folder, self._root / "server" / files.NODES / f"{spec.name}.pem")
+        _write(folder / DeviceSettings.FILE, texts.device_settings(settings))
+        write_device_file(folder / files.DATA, self._setup.split.shards[spec.index], self._job.shape)
+        if spec.uplink_trace:
+            shutil.copyfile(spec.uplink_trace, folder / files.TRACE)
+        return folder
+
+    def _host(self, name: str, script: str) -> Path:
+        """What every host gets: its start script, the job, and the user's own code and network."""
+        folder, scenario = self._root / name, self._job.scenario
+        folder.mkdir(mode=0o700)
+        _write(folder / "start.sh", script)
+        (folder / "start.sh").chmod(0o700)
+        _copy_code(scenario, folder / files.CODE)
+        if network := scenario.edge.network:
+            shutil.copyfile(network, folder / files.NETWORK)
+        code = (Path(files.CODE),) if scenario.python_path else ()
+        _write(folder / files.JOB, with_files(self._job, code, network and Path(files.NETWORK)).model_dump_json())
+        return folder
+
+
+def _as_in_scenario(spec: DeviceSpec) -> Sharing:
+    return Sharing(
+        lends_to="anyone" if spec.lends_to is None else spec.lends_to,
+        uses_edge=spec.uses_edge,
+        shares_label_counts=spec.shares_label_counts,
+        private_fraction=spec.private_fraction,
+    )
+
+
+def _copy_code(scenario: Scenario, target: Path) -> None:
+    """The modules and packages that the scenario names, unless they are installed. Only their .py files travel."""
+    references = (scenario.model.kind, scenario.d2d.policy, scenario.edge.policy, scenario.strategy.name)
+    for module in {reference.partition(":")[0].partition(".")[0] for reference in references if ":" in reference}:
+        if found := PathFinder.find_spec(module, [str(entry) for entry in scenario.python_path]):
+            source = Path(next(iter(found.submodule_search_locations or [str(found.origin)])))
+            for path in list(source.rglob("*.py")) if source.is_dir() else [source]:
+                copy = target / path.relative_to(source.parent)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, copy)
+
+
+def _write(path: Path, text: str) -> None:
+    path.write_text(text, encoding="utf-8")

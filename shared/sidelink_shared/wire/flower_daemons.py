@@ -1,0 +1,50 @@
+"""Calls to a SuperNode and a SuperLink on this host. Like `flower.py`, it holds private names of flwr."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from flwr.app import Context, Message
+from flwr.common.constant import SubStatus
+from flwr.proto.control_pb2 import RegisterNodeRequest
+from flwr.proto.runtime_pb2 import AcquireTaskRequest
+from flwr.supercore.constant import TaskType
+from flwr.supercore.control import ControlHttpClient
+from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
+from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAuthHttpInterceptor
+from flwr.supercore.runtime import RuntimeHttpClient
+from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
+
+_ACQUIRE = frozenset({"/flwr.proto.Runtime/AcquireTask"})
+
+
+class SuperNode:
+    """The Runtime API of a SuperNode that was started with `--isolation process`."""
+
+    def __init__(self, address: str, secret: bytes) -> None:
+        self._address = address
+        signer = SuperExecAuthHttpInterceptor(master_secret=secret, protected_methods=_ACQUIRE)
+        self._tasks = RuntimeHttpClient.from_server_address(address, True, None, interceptors=[signer])
+
+    def answer_next(self, app: Callable[[Message, Context], Message]) -> bool:
+        """Give the next message to `app`, if one waits. The code that the server sent with it is never unpacked."""
+        offer = self._tasks.AcquireTask(AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP]))
+        if not offer.token:
+            return False
+        bearer = RuntimeTokenHttpInterceptor(offer.token)
+        with RuntimeHttpClient.from_server_address(self._address, True, None, interceptors=[bearer]) as task:
+            heartbeat = HeartbeatSender(make_task_heartbeat_fn_http(task))
+            heartbeat.start()
+            try:
+                message, context, _, _ = pull_task_input(task)
+                push_message(task, app(message, context), context)
+            finally:
+                heartbeat.stop()
+            push_task_output(task, context, SubStatus.COMPLETED, "")
+        return True
+
+
+def register_nodes(address: str, authority: Path, public_keys: list[bytes]) -> None:
+    """What `flwr supernode register` does, without a process for each key. The keys are in PEM."""
+    with ControlHttpClient.from_server_address(address, False, authority.read_bytes(), interceptors=[]) as control:
+        for key in public_keys:
+            control.RegisterNode(RegisterNodeRequest(public_key=key))
