@@ -13,7 +13,7 @@ from sidelink_shared.scenario import Group
 _POSITION = ("x_m", "y_m")
 COLUMNS = (*(key for key in Group.model_fields if key != "positions_m"), *_POSITION)
 _TEXT = ("name", "data", "uplink_trace")
-_REMARKS = ("note", "notes", "comment", "comments", "unnamed_0")
+_REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "unnamed_0")
 _NOBODY = ("nobody", "none")
 _FLAGS = {**TRUTH, "1": True, "0": False, "y": True, "n": False}
 

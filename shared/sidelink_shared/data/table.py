@@ -120,7 +120,7 @@ def _rows(path: Path, lines: Iterable[str], separator: str) -> Iterator[Row]:
 
 def _decimal_mark(rows: list[Row], separator: str) -> str | None:
     """The mark of the numbers that can be read only one way, such as 0,5. Failing those, what the separator implies."""
-    words = {word for _, cells in rows for cell in set(cells) for word in cell.split()[:1]}
+    words = {word for _, cells in rows for cell in set(cells) for word in (cell, *cell.split()[:1])}
     marks = {mark for values in map(readings, words) if len(values) == 1 for mark in values}
     if not marks:
         return None if separator == ";" or any("," in word and readings(word) for word in words) else "."

@@ -13,10 +13,11 @@ from sidelink_shared.data.table import Table, fold, open_table, readings
 from sidelink_shared.errors import InputError
 
 _UNIT = r"(?:(?P<prefix>[kmg])(?P<binary>i)?)?(?P<kind>bits?|bytes?|b)(?:ps|[ _]?(?:/|per|_)[ _]?s(?:ec(?:ond)?)?)"
-_RATE = re.compile(rf"(?P<number>[-+\d.,][-+\d.,e'\s]*?)?\s*(?P<unit>{_UNIT})", re.IGNORECASE)
+_RATE = re.compile(rf"(?P<number>[-+]?[.,]?\d[-+\d.,e'\s]*?)?\s*(?P<unit>{_UNIT})", re.IGNORECASE)
 _HEADING = re.compile(rf"(?<![a-z]){_UNIT}(?![a-z])", re.IGNORECASE)
 _UPLINK = re.compile(r"(?<![a-z])(up|ul(?![a-z])|tx)")
 _TIME = re.compile(r"(t|time|timestamp|elapsed|s|sec|seconds?|ms)(_?[(\[]?(s|sec|seconds|ms)[)\]]?)?")
+_MOST_BPS = 1e18  # as for a rate in the scenario
 _STEP_TOLERANCE_S = 0.5
 _HOW = "write rows like 1.5,Mbit/s, or put a header like uplink_mbps above the numbers"
 
@@ -26,6 +27,8 @@ def read_trace(path: Path) -> NDArray[np.float64]:
     with open_table(path, limits.TABLE_BYTES, _holds_number, "row with a rate") as table:
         header = table.above[-1][1] if table.above else []
         rows = [table.first, *table.rest]
+        if _RATE.fullmatch(rows[0][1][-1]) and len(header) == len(rows[0][1]) > 1 and _RATE.fullmatch(header[-1]):
+            header, rows = [], [table.above[-1], *rows]  # no header, but a first row with a damaged number
         rates_bps = np.array([_rate_bps(table, header, line, cells) for line, cells in rows if cells != header])
         _check_seconds(table, header, rows)
     if not rates_bps.any():
@@ -34,7 +37,8 @@ def read_trace(path: Path) -> NDArray[np.float64]:
 
 
 def _holds_number(cells: list[str]) -> bool:
-    return any(readings(cell) or ((rate := _RATE.fullmatch(cell)) and rate["number"]) for cell in cells)
+    rates = filter(None, map(_RATE.fullmatch, cells))
+    return any(map(readings, cells)) or any(rate["number"] for rate in rates)
 
 
 def _rate_bps(table: Table, header: list[str], line: int, cells: list[str]) -> float:
@@ -43,10 +47,10 @@ def _rate_bps(table: Table, header: list[str], line: int, cells: list[str]) -> f
         raise table.error(line, f"more than one number, and no header that names each column; {_HOW}")
     if (unit_bps := _unit_bps(unit)) is None:
         raise table.error(line, f"{unit} could be bits or bytes; write it like Mbit/s or MByte/s")
-    rate = table.number(number, line, "the rate")
-    if rate < 0:
-        raise table.error(line, f"the rate {number} is negative")
-    return rate * unit_bps
+    rate_bps = table.number(number, line, "the rate") * unit_bps
+    if not 0 <= rate_bps <= _MOST_BPS:
+        raise table.error(line, f"the rate {number} is {'negative' if rate_bps < 0 else 'too large'}")
+    return rate_bps
 
 
 def _own_unit(cells: list[str]) -> tuple[str, str, list[str]] | None:
@@ -68,6 +72,8 @@ def _header_unit(table: Table, header: list[str], line: int, cells: list[str]) -
     if len(found) > 1:
         raise table.error(table.above[-1][0], "several columns hold rates; name one like uplink_mbps")
     n, unit = found[0]
+    if header[n].isupper() and header[n] != unit:  # UPLINK_KBPS is uplink_kbps
+        unit = unit.replace("BPS", "bps")
     return cells[n] if n < len(cells) else "", unit, cells[:n] + cells[n + 1 :]
 
 

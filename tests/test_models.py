@@ -1,0 +1,108 @@
+"""The built-in models and users' NumPy models."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from data_helpers import scenario_in, split_of, trained_accuracy
+from sidelink_shared.data.samples import Samples, Shape
+from sidelink_shared.errors import InputError
+from sidelink_shared.models import build_model, prepare
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+SHAPE = Shape((2, 3), "float32", ("a", "b", "c"))
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(9, 2, 3)).astype(np.float32) * np.array([1, 0, 1], np.float32)
+Y = np.arange(9) % 3
+
+
+def built(kind, folder=EXAMPLES, shape=SHAPE):
+    return build_model(scenario_in(folder, model={"kind": kind}), shape)
+
+
+def test_losses_match_their_formulas():
+    flat, own = X.reshape(9, 6), np.eye(3)[Y]
+    w = np.random.default_rng(1).normal(size=(3, 7)).astype(np.float32)
+    hinge, logits = flat @ w[:, :6].T, flat @ w[:, :6].T + w[:, 6]
+    expected = {
+        "ssvm": (w[:, :6], (np.maximum(0, 1 - (2 * own - 1) * hinge) ** 2).sum() / 2, hinge),
+        "softmax": (w, -np.log((np.exp(logits) * own).sum(1) / np.exp(logits).sum(1)).sum(), logits),
+    }
+    for kind, (weights, loss, outputs) in expected.items():
+        model = built(kind)
+        score = model.score(weights.ravel(), model.prepare(X, Y))
+        assert score == (pytest.approx(loss, rel=1e-5), (outputs.argmax(1) == Y).sum())
+
+
+@pytest.mark.parametrize("kind", ["ssvm", "softmax", "numpy_mlp:MLP"])
+def test_gradients_match_finite_differences(kind):
+    model, rng = built(kind), np.random.default_rng(2)
+    weights, batch = rng.normal(0, 0.3, model.initial_weights(rng).size), model.prepare(X, Y)
+    gradient, loss = model.gradient(weights, batch)
+    slopes = [(model.score(weights + nudge, batch)[0] - loss) / 1e-7 for nudge in 1e-7 * np.eye(weights.size)]
+    np.testing.assert_allclose(gradient, slopes, atol=1e-4)
+
+
+def test_softmax_survives_huge_logits():
+    model = built("softmax")
+    gradient, loss = model.gradient(np.arange(21, dtype=np.float32) * 1e4, model.prepare(X, Y))
+    assert np.isfinite(gradient).all() and np.isfinite(loss)
+
+
+@pytest.mark.parametrize("kind", ["ssvm", "softmax"])
+def test_ten_class_mnist_is_learned(kind):
+    scenario = scenario_in(
+        EXAMPLES, [{"count": 2, "samples": 500}], model={"kind": kind}, training={"learning_rate": 0.04}
+    )
+    assert trained_accuracy(scenario) > 0.8
+
+
+def test_parity_uses_the_labels_own_values(tmp_path):
+    scenario = scenario_in(tmp_path, data={"task": "parity"})
+    model = build_model(scenario, Shape((1,), "uint8", ("-3", "2", "4", "7")))
+    samples = Samples(np.full((4, 1), 255, np.uint8), np.arange(4), np.arange(4))
+    gradients = [
+        model.gradient(np.zeros(1, np.float32), prepare(model, scenario, samples[n : n + 1]))[0] for n in range(4)
+    ]
+    assert np.concatenate(gradients).tolist() == [1, -1, -1, 1]
+    (tmp_path / "d.csv").write_text("a,label\n1,cat\n2,3\n")
+    with pytest.raises(InputError, match="parity needs whole-number labels, not 'cat'"):
+        split_of(scenario_in(tmp_path, data={"task": "parity", "source": "d.csv"}))
+
+
+def test_too_many_weights_are_refused_before_they_are_made():
+    with pytest.raises(InputError, match="10,000,000,000 weights are past the limit"):
+        built("ssvm", shape=Shape((10**7,), "uint8", tuple(map(str, range(1000)))))
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (
+            "def gradient(s, w, b): g, l = super().gradient(w, b); return g / len(b.x), l",
+            "sums over the samples, not means",
+        ),
+        ("def score(s, w, b): l, n = super().score(w, b); return l / len(b.x), n", "sums over the samples, not means"),
+        ("def gradient(s, w, b): return super().gradient(w, b)[0]", "should return the gradient and the loss"),
+        ("def gradient(s, w, b): return np.zeros(21), 0.0", r"float32 array of shape \(21,\), not float64"),
+        ("def gradient(s, w, b): return w * np.nan, 0.0", "gradient gave NaN"),
+        ("def gradient(s, w, b): return 1 / 0", "ZeroDivisionError"),
+        ("def score(s, w, b): return 1.0, 0.5", "count the correct samples as an int"),
+        ("def step(s, w, g, rate): w -= g; return w", "should not change the weights"),
+        ("def initial_weights(s, rng): return np.random.rand(21).astype('f')", "only from the generator"),
+        ("def __init__(s, *a): super().__init__(*a); del s.flops_per_sample", "should set flops_per_sample"),
+    ],
+)
+def test_a_faulty_model_is_caught_when_it_is_built(tmp_path, fault, message):
+    module = f"faulty_{abs(hash(fault))}"
+    header = "import numpy as np\nfrom sidelink_shared.models.softmax import Softmax\nclass Mine(Softmax):\n    "
+    (tmp_path / f"{module}.py").write_text(header + fault)
+    with pytest.raises(InputError, match=f"model.kind: {module}:Mine: .*{message}"):
+        built(f"{module}:Mine", tmp_path)
+
+
+@pytest.mark.parametrize(("kind", "message"), [("absent:Net", "No module named"), ("math:pi", "subclass of Model")])
+def test_a_wrong_reference_is_explained(kind, message):
+    with pytest.raises(InputError, match=message):
+        built(kind)
