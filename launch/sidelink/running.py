@@ -98,4 +98,8 @@ def _execute(
 
 
 def finish(folder: Path, report: bool) -> Run:
+    if report:
+        from sidelink.report import write_report
+
+        write_report(folder)
     return read_run(folder)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from sidelink.cli import deploy, offloader, plan, reproduce, run
+from sidelink.cli import deploy, offloader, plan, report, reproduce, run, study
 from sidelink_shared.errors import SidelinkError, explain
 
 app = typer.Typer(
@@ -16,6 +16,9 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(plan.plan)
+app.command()(study.compare)
+app.command()(study.sweep)
+app.command()(report.report)
 app.command()(run.resume)
 app.command()(run.init)
 for command in (deploy.deploy, deploy.submit, deploy.device, deploy.edge, deploy.gate, deploy.relay):

@@ -1,0 +1,98 @@
+"""Curves against time: accuracy and loss, and measured against modelled time."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from sidelink.report import chart
+from sidelink.report.chart import Chart
+from sidelink.report.history import Floats, History, points
+
+_FEW_POINTS = 12  # up to this many are marked on a curve
+
+
+def curve(axes: Axes, x: Floats, y: Floats, colour: str, label: str | None = None, style: str = "-") -> None:
+    if len(kept := points(y)):
+        marker = "o" if len(kept) <= _FEW_POINTS else ""
+        axes.plot(x[kept], y[kept], color=colour, label=label, linestyle=style, marker=marker, markersize=4)
+
+
+def over_seeds(axes: Axes, histories: Sequence[History], measure: str, colour: str, label: str | None = None) -> None:
+    """The mean of each round against its mean modelled time, inside the band from the lowest seed to the highest."""
+    values = np.array([getattr(history, measure) for history in histories])
+    at_s, mean = np.mean([history.ended_s for history in histories], axis=0), values.mean(axis=0)
+    curve(axes, at_s, mean, colour, label)
+    if len(histories) > 1:
+        kept = points(mean)
+        band = values.min(axis=0)[kept], values.max(axis=0)[kept]
+        axes.fill_between(at_s[kept], *band, color=colour, alpha=0.13, linewidth=0)
+
+
+def against_time(axes: Axes, title: str) -> None:
+    axes.set(title=title, xlabel=chart.MODELLED_TIME, xlim=(0, None))
+    axes.grid(axis="y")
+
+
+def accuracy_axis(axes: Axes) -> None:
+    """In per cent, and close on the trained weights: the untrained ones of round 0 would flatten every curve."""
+    trained = [np.asarray(line.get_ydata())[1:] for line in axes.lines]
+    if len(values := np.concatenate([*trained, []])) > 1 and (span := np.ptp(values)):
+        axes.set_ylim(values.min() - 0.08 * span, values.max() + 0.12 * span)
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def learning(history: History) -> Chart | None:
+    scored = np.isfinite(history.accuracy).any()
+    losses = np.isfinite([history.loss, history.train_loss]).any()
+    if not (scored or losses):
+        return None
+    caption = "The global weights after each round, against modelled time."
+    return Chart("learning", "Accuracy and loss", caption, partial(_draw_learning, history, scored, losses), 3.4)
+
+
+def clocks(history: History, clock: str, speed: float) -> Chart | None:
+    if len(history) < 2:
+        return None
+    caption = {
+        "emulated": f"The emulated clock holds each round to its modelled time divided by the speed, {speed:g}.",
+        "virtual": "The virtual clock never waits, so measured time is only what the work cost this host.",
+        "host": "Nothing was emulated: the model is built from the speeds that the devices measured.",
+    }[clock]
+    draw = partial(_draw_clocks, history, speed if clock == "emulated" else 1.0)
+    return Chart("clocks", "Measured against modelled time", f"{caption} Round 0 is the first transfer.", draw, 3.4)
+
+
+def _draw_learning(history: History, scored: bool, losses: bool, figure: Figure) -> None:
+    grid = chart.panels(figure, 1, int(scored) + int(losses))
+    if scored:
+        curve(grid[0], history.ended_s, history.accuracy, chart.BLUE)
+        against_time(grid[0], "Test accuracy")
+        accuracy_axis(grid[0])
+    if losses:
+        curve(grid[-1], history.ended_s, history.loss, chart.BLUE, "test")
+        curve(grid[-1], history.ended_s, history.train_loss_at_end, chart.ORANGE, "training", "--")
+        against_time(grid[-1], "Loss")
+        grid[-1].legend(loc="upper right")
+
+
+def _draw_clocks(history: History, speed: float, figure: Figure) -> None:
+    each, so_far = chart.panels(figure, 1, 2)
+    rounds, modelled = np.arange(len(history), dtype=float), "modelled" + (f" / {speed:g}" if speed != 1 else "")
+    for seconds, colour, label, style in (
+        (history.modelled_s / speed, chart.BLUE, modelled, "-"),
+        (history.measured_s, chart.ORANGE, "measured", "--"),
+    ):
+        firsts = points(seconds)  # a point that stands for several rounds shows the longest, so no spike is lost
+        curve(each, rounds[firsts], np.maximum.reduceat(seconds, firsts), colour, label, style)
+        curve(so_far, rounds, seconds.cumsum(), colour, label, style)
+    longest = "" if len(firsts) == len(history) else f" (longest of every {-(-len(history) // len(firsts))})"
+    for axes, title in ((each, f"Each round{longest}"), (so_far, "In all")):
+        axes.set(title=title, xlabel="Round", ylabel="Seconds", xlim=(0, rounds[-1]), ylim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+        axes.grid(axis="y")
+    so_far.legend(loc="upper left")

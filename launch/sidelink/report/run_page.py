@@ -1,0 +1,125 @@
+"""The report of one run."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from sidelink.report import curves, fleet, text, timeline
+from sidelink.report.activity import Activity, read_activity
+from sidelink.report.history import History
+from sidelink.report.page import Page, Table, Tile, scenario_text
+from sidelink.results import Run
+from sidelink.study.results import ESTIMATE, idle_share, read_settings
+
+
+def build(run: Run) -> Page:
+    history, summary = History.of(run), run.summary
+    activity = read_activity(run, history)
+    power_w = {device["name"]: device["cpu_power_w"] for device in run.fleet["devices"]}
+    return Page(
+        kind="run",
+        title=run.folder.resolve().name,
+        facts=_facts(run),
+        warnings=_warnings(summary),
+        tiles=_tiles(summary) if len(history) else [],
+        sections=[
+            curves.learning(history),
+            activity and timeline.timeline({"": activity}),
+            activity and timeline.totals(activity, np.array([power_w.get(name, 0.0) for name in activity.names])),
+            fleet.fleet_map(run),
+            fleet.label_mix(run),
+            curves.clocks(history, summary["clock"], summary["speed"]),
+            _events(run),
+            activity and _devices(run, activity),
+            _origin(summary),
+        ],
+        listings={"Scenario": scenario_text(run.folder)},
+    )
+
+
+def _facts(run: Run) -> list[str]:
+    settings, summary = read_settings(run.folder), run.summary
+    devices = sum(value for key, value in settings.items() if key.startswith("devices.") and key.endswith(".count"))
+    shown = {"Flower app": "app.path"}
+    if "app.path" not in settings:
+        shown = {"data": "data.source", "model": "model.kind", "D2D": "d2d.policy", "edge": "edge.policy"}
+    return [
+        text.count(devices, "device"),
+        text.count(summary["rounds"], "round"),
+        *(f"{title}: {str(settings[key]).rpartition('/')[2]}" for title, key in shown.items()),
+        *([f"deadline {settings['training.deadline_s']:.4g} s"] if "training.deadline_s" in settings else []),
+        text.clock_name(summary["clock"], summary["speed"]),
+        f"seed {settings['seed']}",
+    ]
+
+
+def _warnings(summary: dict[str, Any]) -> list[str]:
+    warnings, done = [], f"{summary['rounds_done']:,} of {text.count(summary['rounds'], 'round')}"
+    if summary["status"] == "failed":
+        warnings.append(f"This run failed after {done}: {summary['error']}")
+    elif summary["status"] != "complete":
+        warnings.append(f"This run is unfinished: it was interrupted after {done}, or is still going.")
+    if summary.get("compute_is_estimate"):
+        warnings.append(ESTIMATE)
+    if late := summary["late_rounds"]:
+        warnings.append(
+            f"The host fell behind the emulated clock in {text.count(len(late), 'round')}, by "
+            f"{text.number(summary['late_s'])} s in all, so measured time runs long. Modelled time is not affected."
+        )
+    return warnings
+
+
+def _tiles(summary: dict[str, Any]) -> list[Tile]:
+    accuracy, modelled_s, baseline_s = summary["accuracy"], summary["modelled_s"], summary["baseline_s"]
+    origin = "estimated" if summary.get("compute_is_estimate") else "modelled"
+    gain = "compute is an estimate" if summary.get("compute_is_estimate") else ""
+    if baseline_s and modelled_s and summary["status"] == "complete":
+        gain = f"gain {baseline_s / modelled_s:.2f}, against {text.number(baseline_s)} s with no offloading"
+    idle, rounds = idle_share(summary), text.count(summary["rounds_done"], "round")
+    moved = f"{summary['samples_moved']:,} samples moved, {summary['components_offloaded']:,} components offloaded"
+    return [
+        *([] if accuracy is None else [Tile("Accuracy", text.percent(accuracy, 2), f"after {rounds}")]),
+        Tile("Modelled time", f"{text.number(modelled_s)} s", gain),
+        Tile(
+            "Measured time",
+            f"{text.number(summary['measured_s'])} s",
+            text.clock_name(summary["clock"], summary["speed"]),
+        ),
+        *([] if idle is None else [Tile("Idle share", text.percent(idle), "of the devices' time, spent waiting")]),
+        Tile("Energy", f"{text.number(summary['energy_j'])} J", f"{origin}, on all devices"),
+        Tile("Traffic", f"{text.number(summary['bytes'] / text.MEGABYTE)} MB", moved),
+    ]
+
+
+def _events(run: Run) -> Table:
+    rows = [[str(row["round"]), row["kind"], row["device"] or "", row["detail"] or ""] for row in run.events]
+    counts = text.tally(Counter(row["kind"] for row in run.events))
+    caption = counts if rows else "None: no device was lost, no reply was rejected and no plan was changed."
+    return Table("Events", ["Round", "Kind", "Device", "Detail"] if rows else [], rows, caption)
+
+
+def _devices(run: Run, activity: Activity) -> Table:
+    profiles = {device["name"]: device for device in run.fleet["devices"]}
+    waiting_s = sum(map(activity.total, ("held_up", "waiting", "absent")))
+    totals = np.column_stack([activity.cpu_s, waiting_s, activity.total("energy_j")])
+    rows = []
+    for name, figures in zip(activity.names, totals.tolist(), strict=True):
+        samples = (profiles.get(name, {}).get(key) for key in ("samples", "samples_after"))
+        rows.append([name, *("" if held is None else f"{held:,}" for held in samples), *map(text.number, figures)])
+    header = ["Device", "Samples before", "Samples after", "Compute (s)", "Waiting (s)", "Energy (J)"]
+    return Table("Devices", header, rows, "Modelled, over the whole run.", range(1, len(header)), folded=True)
+
+
+def _origin(summary: dict[str, Any]) -> Table:
+    apart = {"start-up": "startup_s", "planning": "plan_s", "scoring": "scoring_s"}
+    parts = {
+        "Measured apart": {name: summary[key] and f"{text.number(summary[key])} s" for name, key in apart.items()},
+        "Versions": summary["versions"],
+        "Host": summary["host"],
+        "SHA-256": summary["hashes"],
+    }
+    rows = [
+        [title, ", ".join(f"{name} {value}" for name, value in part.items() if value)] for title, part in parts.items()
+    ]
+    return Table("Provenance", [], rows, folded=True)
