@@ -31,6 +31,11 @@ class Setup:
 
 
 def set_up(scenario: Scenario) -> Setup:
+    if scenario.app:
+        raise InputError(
+            "app: a Flower project can only be run on this machine, with `sidelink run`. "
+            "Planning and offloading need Sidelink's model interface (model.kind)"
+        )
     scenario = fleet.pinned(scenario)
     devices = fleet.devices(scenario)
     _check_parts(scenario, devices)

@@ -127,7 +127,7 @@ class App(Section):
     """A user's own Flower project, which replaces the data, the model, the training and the strategy."""
 
     path: Path
-    run_config: dict[str, bool | int | float | str] = {}
+    run_config: dict[str, Any] = {}  # may be nested; checked against the project's own
     host_flops_per_s: Positive = 48e9
 
 

@@ -1,5 +1,8 @@
 """What each process of a local run does. `announce` passes a service's address to the supervisor."""
 
+import importlib
+import importlib.util
+import re
 from collections.abc import Callable, Sequence
 from typing import cast
 
@@ -10,11 +13,14 @@ from sidelink_client import app as client_app
 from sidelink_client.device import Device
 from sidelink_client.host import Host
 from sidelink_client.node import Nodes
+from sidelink_client.timed_app import TimedApp
 from sidelink_server.edge import EdgeService
 from sidelink_server.grid import StreamGrid
 from sidelink_shared.data.device_file import read_device_file
 from sidelink_shared.fleet import DeviceSpec
+from sidelink_shared.flower_project import Project, read_project
 from sidelink_shared.job import Job
+from sidelink_shared.models import build_model
 from sidelink_shared.wire import flower
 from sidelink_shared.wire.access import Token
 
@@ -23,9 +29,21 @@ Announce = Callable[[str], None]
 _PATIENCE_S = 30.0  # for a client process that has yet to join
 
 
+def preload(job: Job) -> None:
+    """Import, before the fork, the heavy libraries that every process would import after it."""
+    if job.scenario.app:
+        _preload_torch(read_project(job.scenario.app))
+    else:
+        build_model(job.scenario, job.shape)
+
+
 def server(brief: Brief, job: Job, announce: Announce) -> None:
     grid = StreamGrid(job.scenario.runtime, Token(brief.secret))
     announce(grid.address)
+    if job.scenario.app:
+        from sidelink_server.hosting.session import host
+
+        return host(grid, job.scenario, read_project(job.scenario.app), brief.folder, _PATIENCE_S, brief.commanded_at)
     from sidelink_server.app import app  # after the fork, so that no client holds the planner
 
     config: UserConfig = {
@@ -46,6 +64,8 @@ def edge(brief: Brief, job: Job, announce: Announce) -> None:
 
 def clients(brief: Brief, job: Job, specs: Sequence[DeviceSpec], server_address: str, edge_address: str | None) -> None:
     access = Token(brief.secret)
+    if job.scenario.app:
+        _app_nodes(job, read_project(job.scenario.app), specs).serve(server_address, access)
     host = Host(job, [spec.name for spec in specs], access, edge_address)
     contexts = []
     for spec in specs:
@@ -53,3 +73,23 @@ def clients(brief: Brief, job: Job, specs: Sequence[DeviceSpec], server_address:
         config = cast(UserConfig, {"device": device})
         contexts.append(Context(flower.RUN_ID, flower.FIRST_NODE_ID + spec.index, config, RecordDict(), {}))
     Nodes(client_app.app, contexts, job.scenario.runtime).serve(server_address, access)
+
+
+def _app_nodes(job: Job, project: Project, specs: Sequence[DeviceSpec]) -> Nodes:
+    contexts = []
+    for spec in specs:
+        config: UserConfig = {"partition-id": spec.index, "num-partitions": job.scenario.device_count}
+        node_id = flower.FIRST_NODE_ID + spec.index
+        contexts.append(Context(flower.RUN_ID, node_id, config, RecordDict(), dict(project.run_config)))
+    return Nodes(TimedApp(project, job.scenario.seed, contexts[0].node_id), contexts, job.scenario.runtime)
+
+
+def _preload_torch(project: Project) -> None:
+    """The project's own modules wait until after the fork, which what they start might not survive."""
+    text = "\n".join(path.read_text(encoding="utf-8", errors="replace") for path in project.sources())
+    named = set(re.findall(r"^\s*(?:import|from)\s+(torch|torchvision)\b", text, re.MULTILINE))
+    if [importlib.import_module(name) for name in sorted(named) if importlib.util.find_spec(name)]:
+        import torch
+
+        # The first optimiser imports for seconds, which would be charged to round 1 as the device's work.
+        torch.optim.SGD([torch.zeros(1, requires_grad=True)]).step()

@@ -21,7 +21,6 @@ from sidelink_server.record import files, folder
 from sidelink_shared import clock, fleet
 from sidelink_shared.errors import InputError, explain
 from sidelink_shared.job import Job
-from sidelink_shared.models import build_model
 
 _LOOK_AGAIN_S = 0.02
 _GRACE_S = 2.0  # for the server to close the run folder
@@ -37,7 +36,7 @@ class Supervisor:
     def start(self) -> None:
         brief, job, children = self._brief, self._job, self._children
         specs = fleet.devices(job.scenario)
-        build_model(job.scenario, job.shape)  # so that every child shares what the model imports
+        roles.preload(job)  # so that every child shares what the model imports
         gc.freeze()  # or the collector would touch, and so copy, every inherited page
         server = children.start_service("server", partial(roles.server, brief, job))
         needs_edge = job.edge_on or job.scenario.runtime.clock == "host"
@@ -82,6 +81,7 @@ def _stop(children: Children) -> None:
         select.select([], [], [], _LOOK_AGAIN_S)
         children.reap()
     children.kill_all()
+    os.killpg(os.getpid(), signal.SIGTERM)  # whatever a user's code started; this process leads the group
 
 
 def main() -> int:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from flwr.app import DEFAULT_TTL, Error, Message, Metadata, RecordDict
-from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
+from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode, SType
 from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
 from flwr.proto.recorddict_pb2 import RecordDict as RecordDictProto
 from flwr.supercore.run import Run as Run
@@ -17,6 +17,8 @@ SERVER_NODE_ID = SUPERLINK_NODE_ID
 FIRST_NODE_ID = SUPERLINK_NODE_ID + 1
 NODE_UNAVAILABLE = ErrorCode.NODE_UNAVAILABLE
 APP_FAILED = ErrorCode.CLIENT_APP_RAISED_EXCEPTION
+MESSAGE_EXPIRED = ErrorCode.MESSAGE_UNAVAILABLE
+NUMPY_ARRAY = SType.NUMPY
 _FRAME_BYTES = 1 << 18
 
 

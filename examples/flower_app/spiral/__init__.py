@@ -1,0 +1,1 @@
+"""A two-layer NumPy network learns three interleaved spirals."""
