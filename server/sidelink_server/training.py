@@ -45,6 +45,8 @@ class Training:
         weights = strategy.aggregate(self.strategy, round_, [replies[name] for name in losses]) if losses else None
         measured_s = clock.now() - began
 
+        if weights is None and losses:
+            self._recorder.event("not_aggregated", None, f"the strategy made no new weights of {len(losses)} replies")
         weights = self.weights if weights is None else weights
         score = self._score(weights)
         assert score.loss is not None and self.first_score.loss is not None
