@@ -88,6 +88,13 @@ def test_columns_can_be_ignored_and_numeric_labels_keep_their_order(tmp_path):
     split = load(tmp_path, "d.csv", text, label_column="class", ignore_columns=["Who"], scale="off")
     assert split.shape.label_names == ("-1", "9", "10")
     assert everything(split).x.tolist() == [[1, 1], [0, 2], [1, 3], [0, 4]]
+    with pytest.raises(InputError, match="ignore_columns: no column is named 'whom'"):
+        load(tmp_path, "d.csv", label_column="class", ignore_columns=["whom"])
+
+
+def test_a_csv_with_too_many_rows_is_refused_before_it_is_parsed(tmp_path):
+    with pytest.raises(InputError, match="10,000,001 samples are past the limit"):
+        load(tmp_path, "d.csv", "a,label\n" + "?,1\n" * (limits.SAMPLES + 1))
 
 
 def test_the_test_set_is_stratified_and_has_no_say_in_the_scaling(tmp_path):
@@ -130,6 +137,7 @@ def test_images_in_a_csv_or_a_wide_integer_array_are_pixels(tmp_path):
 @pytest.mark.parametrize(
     ("changed", "message"),
     [
+        ({"x_train": np.ones((4, 3), np.uint8), "x_test": np.full((2, 3), 0.5)}, "store all alike"),
         ({"y_test": None}, "no array named y_test"),
         ({"y_train": np.arange(3)}, "4 samples need one label each"),
         ({"x_test": np.zeros((2, 5))}, "samples have shape"),

@@ -61,7 +61,7 @@ def test_the_seed_alone_decides_in_any_thread(name):
     with ThreadPoolExecutor(6) as pool:
         together = list(pool.map(lambda w: twin.gradient(w, (X, Y))[0], steps))
     assert np.array_equal(together, [model.gradient(w, (X, Y))[0] for w in steps])
-    assert name == "instance" or torch.equal(state, torch.get_rng_state())
+    assert torch.equal(state, torch.get_rng_state())
 
 
 def test_dropout_is_on_in_training_new_at_each_step_and_off_in_scoring():

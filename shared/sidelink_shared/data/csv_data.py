@@ -23,25 +23,23 @@ _NO_LABEL = ("", "nan", "#n/a")
 _BLOCK_CELLS = 1 << 18
 
 
-def read_csv(path: Path, label_column: str, is_feature: Callable[[str], bool]) -> Raw:
-    """`is_feature` chooses among the other columns, by their folded names."""
+def read_csv(path: Path, label_column: str, is_feature: Callable[[str], bool], ignored: Iterable[str] = ()) -> Raw:
+    """`is_feature` chooses among the other columns, by their folded names. The `ignored` ones must be there."""
     label = fold(label_column)
     wanted = f"header with a column named {label_column!r} (data.label_column)"
     with open_table(path, limits.DATA_BYTES, lambda cells: label in map(fold, cells), wanted) as table:
         header = [fold(name) for name in table.first[1]]
+        if absent := [name for name in ignored if fold(name) not in header]:
+            raise table.error(table.first[0], f"data.ignore_columns: no column is named {absent[0]!r}")
         kept = _feature_positions(table, header, label, is_feature)
+        lines = _count_lines(path) - table.first[0]
+        check_size(path, lines, lines * len(kept), lines * len(kept) * np.dtype(np.float64).itemsize)
         blocks, labels = [np.empty((0, len(kept)))], list[str]()
         spellings: dict[str, str] = {}
         records = table.records()
         while rows := list(itertools.islice(records, max(1, _BLOCK_CELLS // len(header)))):
             labels += _labels(table, rows, header.index(label), spellings)
             blocks.append(_features(table, rows, kept))
-            check_size(
-                f"{path}, up to line {rows[-1][0]}",
-                len(labels),
-                len(labels) * len(kept),
-                len(labels) * blocks[-1][0].nbytes,
-            )
         raw = from_arrays(str(path), np.concatenate(blocks), np.array(labels, str))
     return Raw(raw.origin, raw.x, raw.labels, raw.label_names, tuple(header[n] for n in kept))
 
@@ -50,6 +48,12 @@ def all_but(ignored: Iterable[str]) -> Callable[[str], bool]:
     """Chooses every column but row numbers and those of data.ignore_columns."""
     names = set(map(fold, ignored))
     return lambda name: name not in names and not _ROW_NUMBERS.fullmatch(name)
+
+
+def _count_lines(path: Path) -> int:
+    """Far quicker than parsing them, so that too large a file is refused at once."""
+    with path.open(encoding="utf-8") as file:
+        return sum(text.count("\n") for text in iter(lambda: file.read(_BLOCK_CELLS), ""))
 
 
 def _feature_positions(table: Table, header: list[str], label: str, is_feature: Callable[[str], bool]) -> list[int]:

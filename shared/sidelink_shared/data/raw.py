@@ -71,7 +71,7 @@ def look_like_pixels(parts: Sequence[Raw]) -> bool:
     if all(part.x.dtype == np.uint8 for part in parts):
         return True
     wide = math.prod(parts[0].x.shape[1:]) >= _FEWEST_PIXELS
-    return wide and max(p.x.max(initial=0) for p in parts) == PIXEL_MAX and all(_are_bytes(p.x) for p in parts)
+    return wide and max(p.x.max(initial=0) for p in parts) == PIXEL_MAX and all(are_bytes(p.x) for p in parts)
 
 
 def standardised(shape: Shape, training: Sequence[Raw]) -> Shape:
@@ -87,7 +87,7 @@ def standardised(shape: Shape, training: Sequence[Raw]) -> Shape:
 
 def encode(raw: Raw, shape: Shape, rows: Indices) -> Samples:
     x = aligned(raw, shape)
-    if shape.dtype == "uint8" and not _are_bytes(x):
+    if shape.dtype == "uint8" and not are_bytes(x):
         raise InputError(f"{raw.origin}: the data set holds pixels, so features should be whole numbers from 0 to 255")
     return Samples(
         _scaled(x, shape) if shape.centres else x.astype(shape.dtype, "C", copy=False), numbered(raw, shape), rows
@@ -133,7 +133,7 @@ def _blocks(x: NDArray[Any]) -> list[tuple[int, NDArray[Any]]]:
     return [(start, flat[start : start + rows]) for start in range(0, len(flat), rows)]
 
 
-def _are_bytes(x: NDArray[Any]) -> bool:
+def are_bytes(x: NDArray[Any]) -> bool:
     return x.dtype == np.uint8 or all(
         (block == np.clip(block, 0, PIXEL_MAX).astype(np.uint8)).all() for _, block in _blocks(x)
     )

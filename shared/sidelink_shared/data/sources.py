@@ -35,7 +35,8 @@ def read_source(scenario: Scenario, test_only: bool) -> Source:
 
         train, test = read_set(data.source.removeprefix(TORCHVISION), data.root)
     elif path.suffix.lower() in csv_data.SUFFIXES:
-        train, test = None, csv_data.read_csv(path, data.label_column, csv_data.all_but(data.ignore_columns))
+        ignored = data.ignore_columns
+        train, test = None, csv_data.read_csv(path, data.label_column, csv_data.all_but(ignored), ignored)
         if not test_only:
             return _hold_out(test, data.test_fraction, seeds.stream(scenario.seed, "test"))
     elif path.suffix.lower() == ".npz":

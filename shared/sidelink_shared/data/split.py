@@ -14,7 +14,7 @@ from sidelink_shared.data import csv_data
 from sidelink_shared.data.device_file import read_raw
 from sidelink_shared.data.files import check_size
 from sidelink_shared.data.partition import partition
-from sidelink_shared.data.raw import Raw, check_label_count, encode, look_like_pixels, numbered, standardised
+from sidelink_shared.data.raw import Raw, are_bytes, check_label_count, encode, look_like_pixels, numbered, standardised
 from sidelink_shared.data.samples import Indices, Samples, Shape
 from sidelink_shared.data.sources import read_source
 from sidelink_shared.errors import InputError
@@ -61,7 +61,7 @@ def load_split(scenario: Scenario, fleet: Sequence[DeviceSpec]) -> Split:
 
 def _own_files(data: Data, fleet: Sequence[DeviceSpec]) -> dict[DeviceSpec, Raw]:
     own: dict[DeviceSpec, Raw] = {}
-    readers = {Path(data.source).resolve(): "data.source"} if not data.source.lower().endswith(".npz") else {}
+    readers = {Path(data.source).resolve(): "data.source"}
     samples = values = stored_bytes = 0
     for device in fleet:
         if device.data is None:
@@ -92,6 +92,8 @@ def _shape(data: Data, training: list[Raw], test: Raw) -> Shape:
     if not any(map(len, training)):
         raise InputError(f"{training[0].origin}: no samples to train on")
     pixels = data.scale == "auto" and look_like_pixels(parts)
+    if any(p.x.dtype == np.uint8 for p in parts) and (unlike := [p for p in parts if not are_bytes(p.x)]):
+        raise InputError(f"{unlike[0].origin}: other samples are uint8 pixels, but these are not; store all alike")
     names = _label_names(data, parts)
     shape = Shape(test.x.shape[1:], "uint8" if pixels else "float32", names, data.label_column, test.columns)
     if data.scale == "standard" or (data.scale == "auto" and not pixels and any(part.columns for part in parts)):

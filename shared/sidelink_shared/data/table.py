@@ -4,8 +4,8 @@ import csv
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ Row = tuple[int, list[str]]  # the line number, and the cells up to the last tha
 TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 _SEPARATORS = "\t;|,"  # the comma last: it also turns up inside numbers
 _HEAD_CHARACTERS = 1 << 18  # the top of the file, which settles the separator and the decimal mark
+_LINE_CHARACTERS = 1 << 25
 _TITLE_ROWS = 100
 _SPELLINGS = {
     mark: re.compile(rf"[+-]?(\d*|[1-9]\d{{0,2}}([{other}'\u2019\s]\d{{3}})+)([{mark}]\d*)?([eE][+-]?\d+)?")
@@ -59,17 +60,18 @@ class Table:
 @contextmanager
 def open_table(path: Path, limit_bytes: int, starts: Callable[[list[str]], bool], wanted: str) -> Iterator[Table]:
     """The table that begins at the first row that `starts` accepts. `wanted` describes that row in an error."""
-    with reading(path, "table"), path.open(encoding="utf-8-sig", newline="") as file:
-        if path.stat().st_size > limit_bytes:
-            raise InputError(f"{path}: past the limit of {limit_bytes >> 20:,} MiB")
-        head = file.readlines(_HEAD_CHARACTERS)
+    with reading(path, "table"), closing(_lines(path, limit_bytes)) as lines:
+        head, characters = [], 0
+        while characters < _HEAD_CHARACTERS and (text := next(lines, "")):
+            head.append(text)
+            characters += len(text)
         if not (start := _find_start(path, head, starts)):
             found = (
                 f"it begins {''.join(head).strip().splitlines()[0][:80]!r}" if "".join(head).strip() else "it is empty"
             )
             raise InputError(f"{path}: found no {wanted}; {found}")
         skipped, separator = start
-        rows = _rows(path, itertools.chain(head, file), separator)
+        rows = _rows(path, itertools.chain(head, lines), separator)
         *above, first = itertools.islice(rows, skipped + 1)
         sample = list(itertools.islice(rows, len(head)))
         yield Table(path, above, first, itertools.chain(sample, rows), _decimal_mark([first, *sample], separator))
@@ -89,6 +91,18 @@ def readings(cell: str) -> dict[str, float]:
 def fold(name: str) -> str:
     """A column's name without the differences of letter case and spacing that people don't mean."""
     return "_".join(name.casefold().split())
+
+
+def _lines(path: Path, limit_bytes: int) -> Generator[str]:
+    if path.stat().st_size > limit_bytes:
+        raise InputError(f"{path}: past the limit of {limit_bytes >> 20:,} MiB")
+    if not path.is_file():
+        raise InputError(f"{path}: not a file")
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        while line := file.readline(_LINE_CHARACTERS):
+            if len(line) == _LINE_CHARACTERS:
+                raise InputError(f"{path}: a line is past the limit of {_LINE_CHARACTERS:,} characters")
+            yield line
 
 
 def _find_start(path: Path, head: list[str], starts: Callable[[list[str]], bool]) -> tuple[int, str] | None:

@@ -10,6 +10,7 @@ import math
 import os
 import shutil
 import struct
+import sys
 import tarfile
 import tempfile
 import urllib.request
@@ -119,7 +120,7 @@ def _download(family: str, target: Path) -> Path:
     advice = f"Put {family}'s files, such as {target.name}, in {target.parent}, or set data.root to their folder"
     try:
         urls, md5 = _addresses(family, target.name)
-    except ImportError:
+    except (ImportError, RuntimeError):  # the second if torchvision and torch don't match
         raise InputError(f"data.source: downloading {family} needs Sidelink's torch extra. {advice}") from None
     failures = []
     for url in urls:
@@ -143,6 +144,7 @@ def _addresses(family: str, name: str) -> tuple[list[str], str]:
 
 
 def _fetch(url: str, md5: str, target: Path) -> None:
+    print(f"Downloading {url} to {target.parent}", file=sys.stderr)
     target.parent.mkdir(parents=True, exist_ok=True)
     request = urllib.request.Request(url, headers={"User-Agent": "sidelink"})
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
