@@ -1,6 +1,7 @@
 """`sidelink compare` and `sweep`."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -16,7 +17,6 @@ from sidelink.cli.common import (
     print_json,
 )
 from sidelink.cli.offloader import figures_table
-from sidelink_shared.errors import RunError
 
 if TYPE_CHECKING:
     from sidelink.study import Study
@@ -30,8 +30,6 @@ StudyClockOption = Annotated[
     Clock | None, typer.Option(help="Emulated also measures each run at its modelled speed. [default: virtual]")
 ]
 ReportOption = Annotated[bool, typer.Option(help="Write report.html, and its figures as PNG and PDF.")]
-
-_FAILURES_SHOWN = 10
 
 
 def compare(
@@ -63,6 +61,7 @@ def sweep(
     ] = None,
     seeds: SeedsOption = 1,
     target: TargetOption = None,
+    app: Annotated[Path | None, typer.Option(metavar="DIR", help="A Flower project to run on the fleet.")] = None,
     settings: SetOption = None,
     clock: StudyClockOption = None,
     speed: SpeedOption = None,
@@ -75,7 +74,7 @@ def sweep(
 
     shared = {"seeds": seeds, "target": target, "speed": speed, "out": out, "report": report}
     grid = sweeping.parse_vary(vary or [])
-    _show(_watched(sweeping.sweep, scenario, settings, clock, vary=grid, **shared), report, json)
+    _show(_watched(sweeping.sweep, scenario, settings, clock, vary=grid, app=app, **shared), report, json)
 
 
 def _watched(
@@ -105,7 +104,4 @@ def _show(study: "Study", report: bool, json: bool) -> None:
         hint = ["This is one seed; --seeds 5 adds the spread."] if len(study.arms[0].trials) == 1 else []
         where = f"Tables and runs are in {study.folder}" + (f"\nThe report is {path}" if path else "")
         typer.echo("\n".join([*tables.notes(study), *hint, *tables.warnings(study), where]))
-    if failed := study.unfinished:
-        causes = [f"\n  {row['label']}, seed {row['seed']}: {row['error']}" for row in failed[:_FAILURES_SHOWN]]
-        more = "\n  runs.csv lists the rest" if len(failed) > _FAILURES_SHOWN else ""
-        raise RunError(f"{len(failed):,} of {len(study.runs):,} runs failed:{''.join(causes)}{more}")
+    study.raise_if_unfinished()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import matplotlib.style
 import numpy as np
@@ -65,6 +65,11 @@ class Chart:
     draw: Callable[[Figure], object]
     height_in: float
     width_in: float = WIDTH_IN
+
+    @classmethod
+    def for_paper(cls, name: str, draw: Callable[[Figure], object]) -> Self:
+        """One panel that is only saved, never put in a report."""
+        return cls(name, "", "", draw, height_in=4.2, width_in=6.4)
 
     def svg(self) -> bytes:
         with self._figure() as figure, warnings.catch_warnings():

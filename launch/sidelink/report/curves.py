@@ -23,8 +23,9 @@ def curve(axes: Axes, x: Floats, y: Floats, colour: str, label: str | None = Non
 
 def over_seeds(axes: Axes, histories: Sequence[History], measure: str, colour: str, label: str | None = None) -> None:
     """The mean of each round against its mean modelled time, inside the band from the lowest seed to the highest."""
-    values = np.array([getattr(history, measure) for history in histories])
-    at_s, mean = np.mean([history.ended_s for history in histories], axis=0), values.mean(axis=0)
+    rounds = min(map(len, histories))  # a user's own app may stop early
+    values = np.array([getattr(history, measure)[:rounds] for history in histories])
+    at_s, mean = np.mean([history.ended_s[:rounds] for history in histories], axis=0), values.mean(axis=0)
     curve(axes, at_s, mean, colour, label)
     if len(histories) > 1:
         kept = points(mean)
@@ -42,13 +43,17 @@ def accuracy_axis(axes: Axes) -> None:
     trained = [np.asarray(line.get_ydata())[1:] for line in axes.lines]
     if len(values := np.concatenate([*trained, []])) > 1 and (span := np.ptp(values)):
         axes.set_ylim(values.min() - 0.08 * span, values.max() + 0.12 * span)
+    per_cent(axes)
+
+
+def per_cent(axes: Axes) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
 def learning(history: History) -> Chart | None:
-    scored = np.isfinite(history.accuracy).any()
-    losses = np.isfinite([history.loss, history.train_loss]).any()
+    scored = bool(np.isfinite(history.accuracy).any())
+    losses = bool(np.isfinite([history.loss, history.train_loss]).any())
     if not (scored or losses):
         return None
     caption = "The global weights after each round, against modelled time."

@@ -23,6 +23,11 @@ _MOST_ARROWS = 400
 _FEW_DEVICES = 20  # up to this many are named on the map
 _SPEEDS = LinearSegmentedColormap.from_list("speeds", ["#d7e8f8", chart.BLUE, "#0e2747"])
 _GIGA = 1e9
+_ARROWHEAD_AT = 0.68  # of the way along a link
+_ARROWHEADS: dict[str, Any] = {  # arrows too short for a shaft, which shrink to the length that they are given
+    **{"angles": "xy", "pivot": "mid", "units": "inches", "scale_units": "inches", "scale": 1, "minlength": 0},
+    **{"width": 0.03, "headwidth": 7, "headlength": 9, "headaxislength": 7.5, "color": "#c9760a", "zorder": 2.5},
+}
 
 
 def fleet_map(run: Run) -> Chart | None:
@@ -74,37 +79,37 @@ def _draw_map(devices: list[Device], flows: Flows, figure: Figure) -> None:
     places = {device["name"]: np.array(device["position_m"]) for device in devices}
     speeds = np.array([device["flops_per_s"] for device in devices]) / _GIGA
     few = len(devices) <= _FEW_DEVICES
-    low, high = speeds.min() / 1.05, speeds.max() * 1.05
-    look = {"cmap": _SPEEDS, "norm": LogNorm(low, high), "edgecolors": chart.INK, "linewidths": 0.5, "zorder": 3}
+    shade = LogNorm(speeds.min() / 1.05, speeds.max() * 1.05)
     x, y = np.array(list(places.values())).T
-    dots = axes.scatter(x, y, s=np.clip(5000 / len(devices), 10, 170), c=speeds, **look)
+    area_pt2 = np.clip(5000 / len(devices), 10, 170)
+    dots = axes.scatter(x, y, area_pt2, speeds, cmap=_SPEEDS, norm=shade, edgecolors=chart.INK, lw=0.5, zorder=3)
     axes.scatter([0], [0], s=130, marker="^", color=chart.RED, edgecolors="white", zorder=4)
-    for name, place in {"server": np.zeros(2), **(places if few else {})}.items():
+    for name, (east, north) in {"server": np.zeros(2), **(places if few else {})}.items():
         box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
-        axes.annotate(text.label(name, 24), place, (0, 10), textcoords="offset points", ha="center", bbox=box, zorder=5)
-    _draw_flows(axes, places, flows, widest_pt=6 if few else 2.2)
+        axes.annotate(
+            text.label(name, 24), (east, north), (0, 10), textcoords="offset points", ha="center", bbox=box, zorder=5
+        )
+    _draw_flows(axes, places, flows, widest_pt=6 if few else 3)
     axes.set(xlabel="East of the server (m)", ylabel="North of the server (m)")
     axes.set_aspect("equal", adjustable="datalim")
     axes.margins(0.09)
     scale = figure.colorbar(dots, figure.add_axes((0.905, 0.25, 0.014, 0.55)), label="Device speed (GFLOP/s)")
     scale.set_ticks(np.unique(np.geomspace(speeds.min(), speeds.max(), 4).round(9)).tolist())
     scale.ax.yaxis.set(major_formatter=FuncFormatter(lambda value, _: text.number(value)), minor_locator=NullLocator())
-    scale.outline.set(visible=False)  # type: ignore[operator]
+    scale.outline.set(visible=False)
 
 
 def _draw_flows(axes: Axes, places: dict[str, Floats], flows: Flows, widest_pt: float) -> None:
     if not flows:
         return
     starts, ends = (np.array([places[pair[side]] for pair, _ in flows]) for side in (0, 1))
-    widths_pt = np.maximum(0.4, widest_pt * np.array([samples for _, samples in flows]) / flows[0][1])
+    widths_pt = np.maximum(0.7, widest_pt * np.array([samples for _, samples in flows]) / flows[0][1])
     along = (ends - starts).T
     heading = along / np.maximum(np.hypot(*along), 1e-9)
     lines = np.stack([starts, ends], axis=1)
-    axes.add_collection(LineCollection(list(lines), linewidths=widths_pt, color=chart.ORANGE, alpha=0.55))
-    tips = {"angles": "xy", "pivot": "mid", "units": "inches", "scale_units": "inches", "scale": 1, "minshaft": 1}
-    head = {"width": 0.03, "headwidth": 7, "headlength": 9, "headaxislength": 7.5, "color": "#c9760a", "zorder": 2.5}
-    length_in = (4 + 1.8 * widths_pt) / 72
-    axes.quiver(*(starts.T + 0.68 * along), *(heading * length_in), minlength=0, **tips, **head)
+    axes.add_collection(LineCollection(list(lines), linewidths=widths_pt, color=chart.ORANGE, alpha=0.6))
+    length_in = (2.5 + 2 * widths_pt) / 72
+    axes.quiver(*(starts.T + _ARROWHEAD_AT * along), *(heading * length_in), **_ARROWHEADS)
 
 
 def _draw_labels(names: list[str], label_names: list[str], counts: dict[str, Floats], figure: Figure) -> None:

@@ -11,12 +11,14 @@ from sidelink.report.history import History
 from sidelink.report.page import Page, Table, Tile, scenario_text
 from sidelink.results import Run
 from sidelink.study.results import ESTIMATE, idle_share, read_settings
+from sidelink_shared.data.files import reading
 
 
 def build(run: Run) -> Page:
     history, summary = History.of(run), run.summary
+    with reading(run.folder / "fleet.json", "JSON file"):
+        power_w = {device["name"]: device["cpu_power_w"] for device in run.fleet["devices"]}
     activity = read_activity(run, history)
-    power_w = {device["name"]: device["cpu_power_w"] for device in run.fleet["devices"]}
     return Page(
         kind="run",
         title=run.folder.resolve().name,
@@ -25,13 +27,13 @@ def build(run: Run) -> Page:
         tiles=_tiles(summary) if len(history) else [],
         sections=[
             curves.learning(history),
-            activity and timeline.timeline({"": activity}),
-            activity and timeline.totals(activity, np.array([power_w.get(name, 0.0) for name in activity.names])),
+            timeline.timeline({"": activity}) if activity else None,
+            timeline.totals(activity, power_w) if activity else None,
             fleet.fleet_map(run),
             fleet.label_mix(run),
             curves.clocks(history, summary["clock"], summary["speed"]),
             _events(run),
-            activity and _devices(run, activity),
+            _devices(run, activity) if activity else None,
             _origin(summary),
         ],
         listings={"Scenario": scenario_text(run.folder)},
@@ -46,7 +48,7 @@ def _facts(run: Run) -> list[str]:
         shown = {"data": "data.source", "model": "model.kind", "D2D": "d2d.policy", "edge": "edge.policy"}
     return [
         text.count(devices, "device"),
-        text.count(summary["rounds"], "round"),
+        text.count(summary["rounds"] or summary["rounds_done"], "round"),  # an app's are not known beforehand
         *(f"{title}: {str(settings[key]).rpartition('/')[2]}" for title, key in shown.items()),
         *([f"deadline {settings['training.deadline_s']:.4g} s"] if "training.deadline_s" in settings else []),
         text.clock_name(summary["clock"], summary["speed"]),
@@ -55,7 +57,8 @@ def _facts(run: Run) -> list[str]:
 
 
 def _warnings(summary: dict[str, Any]) -> list[str]:
-    warnings, done = [], f"{summary['rounds_done']:,} of {text.count(summary['rounds'], 'round')}"
+    warnings = []
+    done = text.count(summary["rounds_done"], "round") + (f" of {summary['rounds']:,}" if summary["rounds"] else "")
     if summary["status"] == "failed":
         warnings.append(f"This run failed after {done}: {summary['error']}")
     elif summary["status"] != "complete":
@@ -75,9 +78,9 @@ def _tiles(summary: dict[str, Any]) -> list[Tile]:
     origin = "estimated" if summary.get("compute_is_estimate") else "modelled"
     gain = "compute is an estimate" if summary.get("compute_is_estimate") else ""
     if baseline_s and modelled_s and summary["status"] == "complete":
-        gain = f"gain {baseline_s / modelled_s:.2f}, against {text.number(baseline_s)} s with no offloading"
+        gain = f"{text.number(baseline_s)} s with no offloading: gain {baseline_s / modelled_s:.2f}"
     idle, rounds = idle_share(summary), text.count(summary["rounds_done"], "round")
-    moved = f"{summary['samples_moved']:,} samples moved, {summary['components_offloaded']:,} components offloaded"
+    moved = f"with {summary['samples_moved']:,} samples moved"
     return [
         *([] if accuracy is None else [Tile("Accuracy", text.percent(accuracy, 2), f"after {rounds}")]),
         Tile("Modelled time", f"{text.number(modelled_s)} s", gain),

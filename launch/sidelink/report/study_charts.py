@@ -25,7 +25,7 @@ def charts(study: Study) -> list[Chart]:
     finished = [arm for arm in study.arms if arm.complete]
     if not finished:
         return []
-    colours = chart.SERIES
+    colours: Sequence[str] = chart.SERIES
     if study.kind == "comparison":
         colours = tuple(colour for arm, colour in zip(study.arms, _METHOD_COLOURS, strict=True) if arm.complete)
     shown, note = finished, ""
@@ -66,7 +66,7 @@ def _key_columns(labels: Sequence[str]) -> int:
 
 def _draw_curves(axes: Axes, arms: Coloured, measure: str, title: str) -> None:
     for arm, colour in arms:
-        curves.over_seeds(axes, [trial.history for trial in arm.complete if trial.history], measure, colour)
+        curves.over_seeds(axes, arm.histories, measure, colour)
     curves.against_time(axes, title)
 
 

@@ -77,9 +77,9 @@ def timeline(activities: Mapping[str, Activity], name: str = "timeline", end_s: 
     return Chart(name, "Timeline", caption + rows_note(devices), draw, height_in)
 
 
-def totals(activity: Activity, cpu_power_w: Floats) -> Chart:
+def totals(activity: Activity, cpu_power_w: Mapping[str, float]) -> Chart:
     caption = "Each device's modelled time and energy over the whole run." + rows_note(len(activity.names))
-    draw = partial(_draw_totals, activity, cpu_power_w)
+    draw = partial(_draw_totals, activity, np.array([cpu_power_w.get(name, 0.0) for name in activity.names]))
     return Chart("energy", "Time and energy by device", caption, draw, rows_height_in(len(activity.names)) + 1.3)
 
 

@@ -156,10 +156,10 @@ def _status(folder: Path) -> str | None:
 def _attempt(scenario: Scenario, folder: Path, watcher: Watcher) -> str | None:
     """Run or resume, and return the cause if that fails."""
     try:
-        if _status(folder):
+        if _status(folder) and not scenario.app:
             resume(folder, report=False, watcher=watcher)
         else:
-            shutil.rmtree(folder, ignore_errors=True)  # a run that was stopped while it made its folder
+            shutil.rmtree(folder, ignore_errors=True)  # what is left of a run that cannot be resumed
             run(scenario, out=folder, report=False, watcher=watcher)
     except SidelinkError as error:
         return str(error).partition("\n")[0]

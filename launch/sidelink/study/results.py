@@ -14,7 +14,7 @@ from sidelink.report.history import History
 from sidelink.results import Row, read_run
 from sidelink.study.manifest import Entry, Kind, Manifest, is_study
 from sidelink_shared.data.files import reading
-from sidelink_shared.errors import InputError
+from sidelink_shared.errors import InputError, RunError
 
 MEASURES = ("modelled_s", "measured_s", "time_to_target_s", "energy_j", "bytes", "idle_share", "accuracy", "loss")
 ESTIMATE = (
@@ -22,6 +22,7 @@ ESTIMATE = (
     "Modelled time and energy rest on it."
 )
 
+_CAUSES_SHOWN = 10
 _TARGET_STEPS = 1000  # a default target is a whole number of thousandths
 
 
@@ -68,6 +69,10 @@ class Arm:
     def complete(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.history is not None]
 
+    @property
+    def histories(self) -> list[History]:
+        return [trial.history for trial in self.trials if trial.history is not None]
+
 
 @dataclass(frozen=True)
 class Study:
@@ -107,6 +112,13 @@ class Study:
     @property
     def unfinished(self) -> list[Row]:
         return [row for row in self.runs if row["status"] != "complete"]
+
+    def raise_if_unfinished(self) -> None:
+        """A RunError that names the runs and their causes."""
+        if failed := self.unfinished:
+            causes = [f"{row['label']}, seed {row['seed']}: {row['error'] or row['status']}" for row in failed]
+            causes[_CAUSES_SHOWN:] = ["runs.csv lists the rest"] if causes[_CAUSES_SHOWN:] else []
+            raise RunError("\n  ".join([f"{len(failed):,} of {len(self.runs):,} runs did not finish:", *causes]))
 
     @property
     def summaries(self) -> list[dict[str, Any]]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from sidelink.app_setup import app_overrides
 from sidelink.report import text
 from sidelink.scenarios import ScenarioLike, load
 from sidelink.study import identity
@@ -25,6 +26,7 @@ def sweep(
     seeds: int = 1,
     target: float | None = None,
     overrides: Mapping[str, Any] | None = None,
+    app: str | Path | None = None,
     clock: ClockName | None = None,
     speed: float | None = None,
     out: str | Path | None = None,
@@ -35,10 +37,11 @@ def sweep(
 
     The clock is virtual unless told otherwise. Runs that are done are skipped, and one that fails stops no other: see
     `Study.unfinished`. `target` is the accuracy to time, by default the one that the first cell ends at.
+    `app` is the folder of a Flower project, as in `run`.
     """
     grid = {key: _values(key, values) for key, values in (vary or {}).items()}
     check_size(math.prod(map(len, grid.values())), seeds)
-    base = load_base(scenario, overrides, clock, speed)
+    base = load_base(scenario, {**app_overrides(app), **(overrides or {})}, clock, speed)
     variants, seen = [], dict[str, str]()
     for values in itertools.product(*grid.values()):
         settings = dict(zip(grid, values, strict=True))
