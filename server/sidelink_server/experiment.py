@@ -36,7 +36,7 @@ def conduct(grid: Grid, job: Job, test: Samples, folder: Path, patience_s: float
     `patience_s` is how long to wait for devices to join, and `commanded_at` the monotonic time of the user's command.
     """
     saved, arrays = checkpoint.read(folder, Saved) or (Saved(), {})
-    recorder = Recorder(folder, job.scenario.runtime, saved.position)
+    recorder = Recorder(folder, job.scenario.runtime, commanded_at, saved.position)
     with recorder.outcome():
         planner.warm_up(job.scenario)
         drop_holdings_after(folder, recorder.totals.rounds_done)

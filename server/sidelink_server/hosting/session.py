@@ -31,7 +31,7 @@ def host(
 ) -> None:
     """Run the project in a folder that has been begun. The last two arguments are those of `conduct`."""
     logging.getLogger("flwr").setLevel(logging.INFO)  # the server's log reads as it would under `flwr run`
-    recorder, costs = Recorder(folder, scenario.runtime), Costs(scenario)
+    recorder, costs = Recorder(folder, scenario.runtime, commanded_at), Costs(scenario)
     names = {node: spec.name for node, spec in costs.specs.items()}
     with recorder.outcome():
         recorder.note(outputs.describe_fleet(folder, scenario, {}))

@@ -12,12 +12,14 @@ from pydantic import BaseModel
 from sidelink_server.record import files
 from sidelink_server.record.folder import read_summary
 from sidelink_server.record.totals import Event, Totals
+from sidelink_shared import clock
 from sidelink_shared.errors import explain
 from sidelink_shared.scenario import Runtime
 from sidelink_shared.wire.orders import Report
 
 _COLUMNS = {
-    "rounds": "round modelled_s measured_s accuracy loss train_loss devices transfer_s energy_j overhead_s scoring_s",
+    "rounds": "round modelled_s measured_s accuracy loss train_loss devices transfer_s energy_j overhead_s scoring_s "
+    "wall_s",
     "devices": "round device status samples transfer_s download_s compute_s offload_s upload_s waiting_s measured_s "
     "measured_compute_s bytes_d2d bytes_down bytes_up bytes_edge energy_j placement components_offloaded "
     "offloaded_share",
@@ -76,10 +78,11 @@ class Position(BaseModel):
 
 
 class Recorder:
-    def __init__(self, folder: Path, runtime: Runtime, position: Position | None = None) -> None:
+    def __init__(self, folder: Path, runtime: Runtime, commanded_at: float, position: Position | None = None) -> None:
         """With a position, drop what was recorded after it and go on from there."""
         position = position or Position()
         self.folder, self._runtime, self.totals = folder, runtime, position.totals
+        self._wall_origin = commanded_at - self.totals.wall_s
         self.round = 0  # the one under way
         self._summary = read_summary(folder)
         self._tables = {
@@ -112,6 +115,7 @@ class Recorder:
         self._tables["devices"].append(rows)
         self._tables["transfers"].append(loan | {"round": done.round} for loan in transfers.loans)
         times = {"modelled_s": modelled_s, "measured_s": measured_s, "transfer_s": transfers.modelled_s}
+        totals.wall_s = times["wall_s"] = clock.now() - self._wall_origin
         training = {"round": done.round, "train_loss": done.train_loss, "devices": done.averaged, "energy_j": energy_j}
         self._tables["rounds"].append(
             [times | training | vars(done.score) | {"overhead_s": done.measured_s - slowest_s}]

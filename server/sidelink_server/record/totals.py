@@ -17,6 +17,7 @@ class Totals(BaseModel):
     loss: float | None = None
     modelled_s: float = 0.0
     measured_s: float = 0.0
+    wall_s: float = 0.0
     planned_s: float | None = None
     baseline_s: float | None = None
     startup_s: float | None = None
