@@ -30,6 +30,7 @@ def carry_out(
         )
         for move, (start_s, end_s) in zip(moves, turns, strict=True)
     ]
+    print(f"before round {question.first_round}: ordering {len(loans)} loans")  # to the server's log
     began = clock.now()
     deliveries = _order(roster, epoch, ledger.lent(), [move.sender for move in moves], loans)
     account.measured_s += clock.now() - began

@@ -1,0 +1,84 @@
+"""A world that changes: traces, fading, jitter, dropout, and planning again."""
+
+import numpy as np
+import pytest
+from live import assert_each_sample_trained_once
+from support import as_recorded, numpy_run
+
+import sidelink
+from sidelink_shared import fleet
+from sidelink_shared.offload.steps import Speeds
+from sidelink_shared.world import Conditions, Trace
+
+
+def conditions(overrides, round_=1, steps=5):
+    scenario = sidelink.load("cai2019", overrides)
+    return Conditions(scenario, fleet.devices(scenario)[0], Speeds(1e9, 1e7), round_, steps)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_trace_is_integrated_through_silence_and_its_end(seed):
+    rng = np.random.default_rng(seed)
+    bps = np.append(rng.choice([0, 0, 100, 5000], 6), 300.0)
+    at_ms, bits = rng.integers(0, 20_000), rng.uniform(1, 30_000)
+    sent = np.cumsum(np.tile(np.repeat(bps / 1000, 1000), 120)[at_ms:])
+    assert Trace(bps).sending_s(bits, at_ms / 1000) == pytest.approx((np.argmax(sent >= bits) + 1) / 1000, abs=1.1e-3)
+
+
+def test_a_device_knows_only_the_past():
+    change = {"world.changes": [{"device": "slow", "round": 3, "cpu_factor": 0.25}]}
+    slowed = conditions(change, round_=3)
+    assert slowed.flops_per_s(0) == 0.25e9
+    assert [slowed.believed(step, 0).flops_per_s for step in range(4)] == [1e9, 1e9, 0.25e9, 0.25e9]
+    assert [Trace(np.array([8.0, 8, 8, 1, 1, 1])).recent_bps(at_s) for at_s in (0, 3.9, 4.9, 5)] == [8, 8, 8, 1]
+
+
+def test_jitter_and_fading_have_their_stated_means():
+    world = conditions({"world.cpu_jitter": 0.3, "world.fading": "rayleigh"}, steps=20_000)
+    assert np.mean([1e9 / world.flops_per_s(step) for step in range(20_000)]) == pytest.approx(1, abs=0.01)
+    band_hz = 100e6 / 9
+    snr = 2 ** (np.array([1 / world.sending_s(step, 0, 1) for step in range(20_000)]) / band_hz) - 1
+    fades = snr / (2 ** (1e7 / band_hz) - 1)
+    assert (fades.mean(), np.mean(fades < 1)) == pytest.approx((1, 1 - np.exp(-1)), abs=0.02)
+
+
+def test_a_changing_world_repeats_from_its_seed(run_small, blobs):
+    world = {"fading": "rayleigh", "cpu_jitter": 0.2, "dropout": 0.3, "latency_s": 0.01}
+    first, again = (run_small({"world": world, "edge.policy": "learned", "training.rounds": 12}) for _ in range(2))
+    times = [row["modelled_s"] for row in first.rounds]
+    assert times == [row["modelled_s"] for row in again.rounds] and len(set(times)) > 10
+    assert {row["status"] for row in first.devices if row["round"]} == {"trained", "absent"}
+    np.testing.assert_allclose(first.weights, numpy_run(blobs, as_recorded(first), first.scenario), atol=1e-5, rtol=0)
+
+
+def test_latency_is_paid_each_way(run_small):
+    near, far = (run_small({"d2d.policy": "off", "world.latency_s": latency_s}) for latency_s in (0, 0.05))
+    assert far.summary["modelled_s"] - near.summary["modelled_s"] == pytest.approx(6 * 0.1)
+
+
+def test_the_offloader_retreats_when_the_uplink_fails(run_small, tmp_path):
+    (tmp_path / "trace.csv").write_text("10,Mbits/sec\r\n" * 3 + "300,bits/sec\r\n" * 1000)
+    trace = {"devices.slow.uplink_trace": str(tmp_path / "trace.csv")}
+    run = run_small(trace | {"edge.policy": "learned", "d2d.policy": "off", "training.rounds": 14})
+    slow = [row for row in run.devices if row["device"] == "slow-0"]
+    assert slow[2]["offloaded_share"] > 0.5 and slow[-1]["offloaded_share"] == 0
+    assert slow[-1]["upload_s"] == pytest.approx(32 * 20 / 300)
+
+
+@pytest.mark.parametrize("policy", ["balance", "mix"])
+def test_planning_again_is_within_a_tenth_of_knowing_the_future(tmp_path, policy):
+    change = {"world.changes": [{"device": "fast-0", "round": 10, "cpu_factor": 0.25}], "d2d.policy": policy}
+    run = sidelink.run("cai2019", overrides=change, clock="virtual", out=tmp_path, report=False)
+    round_flops, fleet_flops_per_s = 5 * 1229312 * 40_500, 3 * (12e9 + 23.4e9 + 41.6e9)
+    # No planner beats perfect balance before and after, with free transfers.
+    told_s = round_flops * (9 / fleet_flops_per_s + 31 / (fleet_flops_per_s - 0.75 * 41.6e9))
+    assert told_s < run.summary["modelled_s"] < 1.1 * told_s
+    assert [(event["kind"], event["round"]) for event in run.events] == [("replanned", 11)]
+    assert run.rounds[11]["transfer_s"] > 0
+    assert_each_sample_trained_once(run)
+
+
+def test_no_new_plan_where_the_transfer_costs_more_than_it_gains(run_small):
+    change = {"world.changes": [{"device": "slow", "round": 4, "cpu_factor": 0.5}], "devices.*.d2d_bps": 100}
+    run = run_small(change)
+    assert run.events == [] and run.rounds[-1]["modelled_s"] == pytest.approx(2, rel=1e-3)
