@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test lint protos
+
+run: $(VENV)/.installed  ## Install, and run the main job. Pass options as ARGS="--speed 5".
+	$(BIN)/sidelink run $(ARGS)
+
+test: $(VENV)/.installed  ## Install, and run the tests. Those that need torch are skipped without it.
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+protos: $(VENV)/.installed-dev  ## Generate the Python modules again after a change to a .proto file.
+	$(BIN)/python -m grpc_tools.protoc -I shared --python_out=shared --pyi_out=shared shared/sidelink_shared/wire/*.proto
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable ".[dev,torch]"
+	touch $@
