@@ -17,7 +17,8 @@ from sidelink_shared.wire import rpc
 from sidelink_shared.wire.orders import Report
 from sidelink_shared.wire.samples_pb2 import Filler, Received
 
-_COMPUTE_S = 1.0  # long enough to span many turns of a CPU limiter
+_WARM_UP_S = 1.5  # after a rest, a boosted clock or a CPU limiter allows a burst that no long round keeps up
+_COMPUTE_S = 2.0  # long enough to span many turns of a CPU limiter
 _LINK_S = 0.5
 _FIRST_PROBE_BYTES = 1 << 14
 _SPOT_CHECK_SAMPLES = 512
@@ -32,6 +33,7 @@ def gradient_cpu_s(host: Host, own: Samples) -> float:
 
 def profile(host: Host, modelled: Profile, own: Samples) -> tuple[Profile, float | None]:
     """The measured profile, and the FLOP/s of one edge core. Links are timed against the edge, beside the server."""
+    gradient_s_per_sample(host.model, host.job, own, _WARM_UP_S, clock.now)
     seconds = gradient_s_per_sample(host.model, host.job, own, _COMPUTE_S, clock.now)
     measured = {"flops_per_s": host.job.flops_per_sample / seconds}
     edge_flops_per_s = None

@@ -10,6 +10,7 @@ from sidelink_shared import clock
 from sidelink_shared.wire import flower
 
 INTERVAL_S = 0.1
+_PULL_EVERY_S = 0.25  # a pull that finds a reply half uploaded makes Flower sleep a second, so sooner is slower
 _FIRST_PING_S = 30.0
 
 
@@ -27,7 +28,7 @@ def exchange(grid: Grid, messages: Iterable[Message]) -> list[Message]:
     overtaken: set[int] = set()
     began, ping_after_s = clock.now(), _FIRST_PING_S
     while waiting:
-        time.sleep(INTERVAL_S)
+        time.sleep(_PULL_EVERY_S)
         arrived = {reply.metadata.reply_to_message_id: reply for reply in grid.pull_messages([*waiting, *pings])}
         for key, request in list(waiting.items()):
             if key in arrived:

@@ -33,13 +33,20 @@ class Survey:
         return job, tuple(roster.known[name].profile for name in roster.nodes)
 
     def _time_links(self) -> None:
+        """A pair's two directions take turns in a transfer, so they are timed in two passes."""
         known, names = self._roster.known, list(self._roster.nodes)
         unmeasured = [known[name].profile.model_copy(update={"measured_d2d_bps": None}) for name in names]
-        bodies = {
-            name: orders.Survey(peers={names[peer]: known[names[peer]].address for peer in np.flatnonzero(row)})
-            for name, row in zip(names, links(self._job, unmeasured).bps, strict=True)
-        }
-        for name, answer in self._roster.ask(orders.SURVEY, bodies, orders.Surveyed).items():
-            profile = known[name].profile.model_copy(update={"measured_d2d_bps": answer.d2d_bps})
+        allowed = links(self._job, unmeasured).bps > 0
+        rates: dict[str, dict[str, float]] = {name: {} for name in names}
+        for direction in (np.triu(allowed), np.tril(allowed)):
+            bodies = {
+                name: orders.Survey(peers={names[peer]: known[names[peer]].address for peer in np.flatnonzero(row)})
+                for name, row in zip(names, direction, strict=True)
+                if row.any() and name in self._roster.nodes
+            }
+            for name, answer in self._roster.ask(orders.SURVEY, bodies, orders.Surveyed).items():
+                rates[name] |= answer.d2d_bps
+        for name in self._roster.nodes:
+            profile = known[name].profile.model_copy(update={"measured_d2d_bps": rates[name]})
             known[name] = known[name].model_copy(update={"profile": profile})
             self._surveyed.add(name)

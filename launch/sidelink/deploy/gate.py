@@ -23,9 +23,9 @@ from sidelink.deploy.settings import LOOPBACK, ServerSettings, endpoint, interfa
 from sidelink_shared import clock
 from sidelink_shared.errors import InputError
 from sidelink_shared.wire import tls
+from sidelink_shared.wire.flower_daemons import NOT_YET
 
 _FLEET_CALL = re.compile(r"/v1/fleet/[a-z-]+")
-_PULL = "/v1/fleet/pull-messages"
 _BODY_BYTES = 16 << 20  # Flower cuts arrays into pieces of 5 MiB
 _SILENCE_S = 60.0
 _HOLD_S = 2.5  # half of what a SuperNode waits for an answer
@@ -81,7 +81,7 @@ class _Caller(BaseHTTPRequestHandler):
             return self.send_error(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
         request = self.rfile.read(int(length))
         try:
-            response, body = self._hold(request) if self.path == _PULL else self._ask(request)
+            response, body = self._hold(request)
         except (OSError, HTTPException):
             return self.send_error(HTTPStatus.SERVICE_UNAVAILABLE)  # which a SuperNode tries again
         self.send_response(response.status)
@@ -98,7 +98,7 @@ class _Caller(BaseHTTPRequestHandler):
         """A SuperNode that finds no message sleeps for three seconds, so keep its call open a while for one."""
         until = clock.now() + _HOLD_S
         response, body = self._ask(request)
-        while response.status == HTTPStatus.OK and not body:
+        while response.status == HTTPStatus.OK and body == NOT_YET.get(self.path):
             time.sleep(_ASK_AGAIN_S)
             if (left_s := until - clock.now()) <= 0 or not self.server.turn.acquire(timeout=left_s):
                 break

@@ -46,9 +46,8 @@ def own_spec(folder: Path, settings: DeviceSettings, job: Job) -> fleet.DeviceSp
     for key, name in [("name", settings.name), *(("sharing.lends_to", name) for name in lends_to or ())]:
         if name not in specs:
             raise InputError(f"{folder / settings.FILE}: {key}: the scenario has no device named {name!r}")
-    spec = specs[settings.name]
-    limits_ = sharing.model_dump() | {"lends_to": lends_to}
-    return replace(spec, uplink_trace=spec.uplink_trace and folder / files.TRACE, **limits_)
+    spec = replace(specs[settings.name], **sharing.model_dump())
+    return replace(spec, lends_to=lends_to, uplink_trace=spec.uplink_trace and folder / files.TRACE)
 
 
 def serve_edge(folder: Path, announce: Announce) -> None:

@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictBool, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, ValidationError
 
 from sidelink_shared.data.files import reading
 from sidelink_shared.errors import InputError
@@ -80,10 +80,16 @@ class EdgeSettings(Settings):
     port: Port
 
 
+def _borrowers(value: object) -> object:
+    if value != "anyone" and not isinstance(value, list | tuple):
+        raise ValueError('should be a list of device names, or "anyone"')
+    return value
+
+
 class Sharing(Section):
     """What may leave a device. Whatever its owner has not turned on is off."""
 
-    lends_to: Literal["anyone"] | tuple[Name, ...] = ()
+    lends_to: Annotated[Literal["anyone"] | tuple[Name, ...], BeforeValidator(_borrowers)] = ()
     uses_edge: StrictBool = False
     shares_label_counts: StrictBool = False
     private_fraction: Share = 0.0
