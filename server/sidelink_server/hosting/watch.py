@@ -6,6 +6,7 @@ import time
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
+from sidelink_server.node_polls import NodePolls
 from sidelink_server.record.recorder import Recorder
 from sidelink_shared import clock
 from sidelink_shared.errors import InputError, RunError
@@ -14,9 +15,7 @@ from sidelink_shared.wire import orders
 from sidelink_shared.wire.timing import LOAD
 
 APP_THREAD = "ServerApp"
-LOOK_AGAIN_S = 0.02
-_POLL_GAP_S = 0.1  # counts of the nodes that are closer than this are one poll
-_POLLS = 4  # in a row, with no message between them, that show the ServerApp to be waiting
+_LOOK_AGAIN_S = 0.02
 
 
 class Watch:
@@ -24,7 +23,7 @@ class Watch:
         self._grid, self._runtime, self._names, self._recorder = grid, runtime, names, recorder
         self.patience_s = runtime.heartbeat_timeout_s + (runtime.restart_after_s or 0)
         self._present: set[int] = set()
-        self._polls: list[float] = []
+        self._polls = NodePolls(self.patience_s)
         self._last_loss = ""
         self.failure: RunError | None = None  # kept here too, since the ServerApp may catch what is raised in it
 
@@ -32,7 +31,7 @@ class Watch:
         """Wait for the fleet, and for every device to import the ClientApp."""
         since = clock.now()
         while len(self._present) < len(self._names) and clock.now() - since < patience_s:
-            time.sleep(LOOK_AGAIN_S)
+            time.sleep(_LOOK_AGAIN_S)
             if (present := set(self._grid.get_node_ids())) != self._present:
                 self._present, since = present, clock.now()
         for node in sorted(self._names.keys() - self._present):
@@ -59,22 +58,18 @@ class Watch:
         while len(self._present) < (least := self._runtime.min_devices):
             if clock.now() >= give_up_at:
                 raise self._fail(f"too few devices: {self._left()}, and runtime.min_devices is {least}.")
-            time.sleep(LOOK_AGAIN_S)
+            time.sleep(_LOOK_AGAIN_S)
             self.count_heads()
 
     def on_app_thread(self) -> bool:
         return threading.current_thread().name == APP_THREAD
 
     def exchanged(self) -> None:
-        self._polls = []
+        self._polls = NodePolls(self.patience_s)
 
     def counted_nodes(self) -> None:
-        """Flower's strategies wait for their minimum of nodes for ever, counting them once a second."""
-        now, polls = clock.now(), self._polls
-        if self.on_app_thread() and (not polls or now - polls[-1] >= _POLL_GAP_S):
-            polls.append(now)
-            if len(polls) >= _POLLS and now - polls[0] > self.patience_s:
-                raise self.waited_in_vain()
+        if self.on_app_thread() and self._polls.in_vain():
+            raise self.waited_in_vain()
 
     def waited_in_vain(self) -> RunError:
         return self._fail(
