@@ -43,7 +43,8 @@ class TorchModel(Model):
         if twin is module or not all(map(torch.equal, _state(module).values(), _state(twin).values())):
             raise InputError("should make a new module each time, with random weights only from PyTorch's generator")
         survey = torch_survey.survey(twin, self._layout(x), classes)
-        self.flops_per_sample, self.separable, self.random = survey.flops_per_sample, survey.separable, survey.random
+        self.separable, self.random = survey.separable, survey.random
+        self.flops_per_sample = scenario.model.flops_per_sample or torch_survey.flops_per_sample(twin, self._layout(x))
         least = 1 if self.separable else _LEAST_NORMALISED_CHUNK
         self._chunk_samples = max(least, int(_CHUNK_BYTES / survey.activation_bytes_per_sample))
 

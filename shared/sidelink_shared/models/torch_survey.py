@@ -27,7 +27,6 @@ _COLOUR_CHANNELS = (1, 3, 4)
 
 @dataclass(frozen=True)
 class Survey:
-    flops_per_sample: float
     activation_bytes_per_sample: float
     changing_buffers: list[str]  # such as batch normalisation's running statistics
     separable: bool
@@ -113,8 +112,14 @@ def survey(module: nn.Module, x: Tensor, classes: int) -> Survey:
         beside_others = logits(module, torch.cat([x[:1], 1 - 2 * x[1:]]))
     normalises = any(isinstance(layer, _BatchNorm) and layer.training for layer in module.modules())
     separable = not changing and not normalises and torch.allclose(output[0], beside_others[0], atol=1e-6)
-    flops, activation_bytes = _cost(module, x)
-    return Survey(flops / len(x), activation_bytes / len(x), changing, separable, random)
+    return Survey(_activation_bytes(module, x) / len(x), changing, separable, random)
+
+
+def flops_per_sample(module: nn.Module, x: Tensor) -> float:
+    """Of a forward and a backward pass, and at least one for each feature. The counter takes seconds to load."""
+    with seeded(0), _unfused(), torch.enable_grad(), FlopCounterMode(display=False) as counter:
+        logits(module, x.clone()).sum().backward()  # type: ignore[no-untyped-call]
+    return max(counter.get_total_flops(), x.numel()) / len(x)
 
 
 class _Misfit(Exception):
@@ -141,21 +146,26 @@ def _check_logits(output: Tensor, classes: int) -> None:
         raise InputError("returns probabilities; remove its last softmax, because the loss applies one")
 
 
-def _cost(module: nn.Module, x: Tensor) -> tuple[int, int]:
-    """The FLOPs of a forward and a backward pass, and the bytes of every layer's output."""
-    sizes = [x.nbytes]
+def _activation_bytes(module: nn.Module, x: Tensor) -> int:
+    """The larger of two partial views: what layers return, and what autograd keeps besides the weights."""
+    returned, kept = [x.nbytes], [0]
+    weights = {parameter.untyped_storage().data_ptr() for parameter in module.parameters()}
 
-    def note(_layer: nn.Module, _inputs: Any, output: Any) -> None:
-        sizes.extend(
-            part.nbytes for part in (output if isinstance(output, tuple) else [output]) if isinstance(part, Tensor)
-        )
+    def note_output(_layer: nn.Module, _inputs: Any, output: Any) -> None:
+        parts = output if isinstance(output, tuple) else [output]
+        returned.extend(part.nbytes for part in parts if isinstance(part, Tensor))
+
+    def note_kept(tensor: Tensor) -> Tensor:
+        if tensor.layout == torch.strided and tensor.untyped_storage().data_ptr() not in weights:
+            kept.append(tensor.nbytes)
+        return tensor.detach()
 
     for layer in module.modules():
         if not isinstance(layer, torch.jit.ScriptModule):
-            layer.register_forward_hook(note)
-    with seeded(0), _unfused(), torch.enable_grad(), FlopCounterMode(display=False) as counter:
-        logits(module, x.clone()).sum().backward()  # type: ignore[no-untyped-call]
-    return max(counter.get_total_flops(), sum(sizes) // x.element_size()), sum(sizes)
+            layer.register_forward_hook(note_output)
+    with seeded(0), torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note_kept, lambda tensor: tensor):
+        module(x.clone())
+    return max(sum(returned), sum(kept))
 
 
 @contextmanager
