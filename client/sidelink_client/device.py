@@ -4,7 +4,7 @@ import threading
 from dataclasses import replace
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, MetricRecord, RecordDict
+from flwr.app import Array, MetricRecord, RecordDict
 
 from sidelink_client import measure
 from sidelink_client.host import Host
@@ -18,6 +18,7 @@ from sidelink_shared.fleet import DeviceSpec
 from sidelink_shared.offload.steps import Offloader
 from sidelink_shared.own_samples import describe
 from sidelink_shared.wire import orders
+from sidelink_shared.wire.flower_records import filled, weights_record
 
 
 class Device:
@@ -100,11 +101,11 @@ class Device:
             outcome = Round(self._host, self._spec, work, offloader, order).train(weights.numpy(), proximal_mu)
         if self._host.job.scenario.runtime.clock == "host":
             outcome = self._learn_speed(offloader, outcome)
-        reply = outcome.report.content()
-        if outcome.weights is not None:
-            reply["arrays"] = ArrayRecord({"weights": Array(outcome.weights)})
-            reply["metrics"] = MetricRecord({"num-examples": len(work.rows), "train_loss": outcome.train_loss})
-        return reply
+        if outcome.weights is None:
+            return outcome.report.content()
+        metrics = filled(MetricRecord, {"num-examples": len(work.rows), "train_loss": outcome.train_loss})
+        records = {"sidelink": outcome.report.record(), "arrays": weights_record(outcome.weights), "metrics": metrics}
+        return filled(RecordDict, records)
 
     def _learn_speed(self, offloader: Offloader, outcome: Outcome) -> Outcome:
         self._profile = offloader.profile = measure.updated(self._host, self._profile, outcome.report)

@@ -8,7 +8,7 @@ import grpc
 from flwr.app import RecordDict
 
 from sidelink_shared.errors import InputError, explain
-from sidelink_shared.wire import flower, orders, rpc
+from sidelink_shared.wire import flower, flower_records, orders, rpc
 from sidelink_shared.wire.access import Token
 from sidelink_shared.wire.grid_pb2 import DESCRIPTOR, Envelope
 
@@ -30,7 +30,9 @@ class DeviceFailure(Exception):
 def serve(device: Handler, port: int, secret_file: Path, heartbeat_timeout_s: float) -> rpc.Service:
     def handle(request: Envelope) -> Envelope:
         try:
-            return Envelope(content=flower.encode(device.handle(request.type, flower.decode(request.content))))
+            return Envelope(
+                content=flower_records.encode(device.handle(request.type, flower_records.decode(request.content)))
+            )
         except InputError as error:
             return flower.failed(request, orders.BAD_INPUT, str(error))
         except Exception as error:
@@ -47,7 +49,7 @@ class RemoteDevice:
         self._options = rpc.options(heartbeat_timeout_s, rpc.MODEL_MESSAGE_BYTES)
 
     def handle(self, kind: str, content: RecordDict) -> RecordDict:
-        request = Envelope(type=kind, content=flower.encode(content))
+        request = Envelope(type=kind, content=flower_records.encode(content))
         try:
             reply = rpc.Caller(self._token, self._options).call(self._address, "", _SERVICE.methods[0], request)
         except grpc.RpcError as error:
@@ -55,7 +57,7 @@ class RemoteDevice:
             raise DeviceFailure(flower.NODE_UNAVAILABLE, reason) from None
         if reply.HasField("failure"):
             raise DeviceFailure(reply.failure.code, reply.failure.reason)
-        return flower.decode(reply.content)
+        return flower_records.decode(reply.content)
 
 
 def _token(secret_file: Path) -> Token:

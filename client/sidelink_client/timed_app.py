@@ -10,7 +10,7 @@ from flwr.clientapp import ClientApp
 
 from sidelink_shared.errors import InputError, explain
 from sidelink_shared.flower_project import Project
-from sidelink_shared.wire import flower, orders
+from sidelink_shared.wire import flower, flower_records, orders
 from sidelink_shared.wire.timing import LOAD, Timing
 
 
@@ -36,7 +36,7 @@ class TimedApp:
             cpu_s = _cpu_s() - began_s
             content = reply.content if reply.has_content() else RecordDict()
             failure = (reply.error.code, reply.error.reason or "") if reply.has_error() else None
-            timing = Timing(cpu_s=cpu_s, bytes=len(flower.encode(content)), error=failure)
+            timing = Timing(cpu_s=cpu_s, bytes=len(flower_records.encode(content)), error=failure)
             return Message(timing.around(content), reply_to=message)
 
 

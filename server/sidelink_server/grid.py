@@ -12,7 +12,7 @@ from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from sidelink_shared.scenario import Runtime
-from sidelink_shared.wire import flower, rpc
+from sidelink_shared.wire import flower, flower_records, rpc
 from sidelink_shared.wire.access import Access
 from sidelink_shared.wire.grid_pb2 import DESCRIPTOR, Envelope, Frame
 
@@ -84,7 +84,9 @@ class StreamGrid(Grid):
 
     def _push(self, messages: Iterable[Message]) -> tuple[list[str], _Batch]:
         messages = list(messages)
-        encoded = {key: flower.encode(content) for key, content in {id(m.content): m.content for m in messages}.items()}
+        encoded = {
+            key: flower_records.encode(content) for key, content in {id(m.content): m.content for m in messages}.items()
+        }
         envelopes = [flower.seal(next(self._ids), message, encoded[id(message.content)]) for message in messages]
         batch = _Batch(len(envelopes))
         self._loop.call_soon_threadsafe(self._post, envelopes, batch)

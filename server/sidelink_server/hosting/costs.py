@@ -10,7 +10,7 @@ from sidelink_shared import fleet
 from sidelink_shared.offload.steps import Speeds
 from sidelink_shared.profile import modelled_links_bps
 from sidelink_shared.scenario import Scenario
-from sidelink_shared.wire import flower
+from sidelink_shared.wire import flower, flower_records
 from sidelink_shared.wire.orders import Report
 from sidelink_shared.wire.timing import Timing
 from sidelink_shared.world import Conditions
@@ -67,7 +67,7 @@ class Costs:
         node, size, end = message.metadata.dst_node_id, 0, 0
         for name, record in message.content.items():
             if id(record) not in known:
-                data = flower.encode(RecordDict({name: record}))
+                data = flower_records.encode(RecordDict({name: record}))
                 known[id(record)] = (hashlib.sha256(data).digest(), len(data))
             digest, record_bytes = known[id(record)]
             if digest not in wave.ends:

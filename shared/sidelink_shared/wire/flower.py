@@ -1,15 +1,14 @@
-"""Flower messages on our own streams. Every private name of flwr that Sidelink uses is in this module."""
+"""Flower messages on our own streams. Only the modules named flower* in this package use private names of flwr."""
 
 import time
 from collections.abc import Iterable, Iterator
 
-from flwr.app import DEFAULT_TTL, Error, Message, Metadata, RecordDict
+from flwr.app import DEFAULT_TTL, Error, Message, Metadata
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode, SType
-from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
-from flwr.proto.recorddict_pb2 import RecordDict as RecordDictProto
 from flwr.supercore.run import Run as Run
 from flwr.supercore.task_identity import TaskIdentity
 
+from sidelink_shared.wire.flower_records import decode, encode
 from sidelink_shared.wire.grid_pb2 import Envelope, Failure, Frame
 
 RUN_ID = 1
@@ -25,14 +24,6 @@ _FRAME_BYTES = 1 << 18
 def take_identity(node_id: int = SUPERLINK_NODE_ID) -> None:
     """Flower builds no Message in a process that has no identity."""
     TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = RUN_ID, node_id, RUN_ID
-
-
-def encode(content: RecordDict) -> bytes:
-    return recorddict_to_proto(content).SerializeToString()
-
-
-def decode(data: bytes) -> RecordDict:
-    return recorddict_from_proto(RecordDictProto.FromString(data))
 
 
 def seal(number: int, message: Message, content: bytes) -> Envelope:
@@ -80,6 +71,8 @@ def _open(envelope: Envelope, message_id: str, source: int, target: int, reply_t
     metadata = Metadata(
         RUN_ID, message_id, source, target, reply_to, envelope.group, time.time(), DEFAULT_TTL, envelope.type
     )
-    if envelope.HasField("failure"):
-        return Message(metadata=metadata, error=Error(envelope.failure.code, envelope.failure.reason))  # type: ignore[call-overload]
-    return Message(metadata=metadata, content=decode(envelope.content))  # type: ignore[call-overload]
+    metadata.delivered_at = ""
+    error = Error(envelope.failure.code, envelope.failure.reason) if envelope.HasField("failure") else None
+    message = object.__new__(Message)  # its constructor spends longer on its arguments than a device on a short step
+    vars(message).update(_metadata=metadata, _content=None if error else decode(envelope.content), _error=error)
+    return message

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fsidelink_shared/wire/grid.proto\x12\x08sidelink\"=\n\x05\x46rame\x12\r\n\x05nodes\x18\x01 \x03(\x04\x12%\n\tenvelopes\x18\x02 \x03(\x0b\x32\x12.sidelink.Envelope\"\x82\x01\n\x08\x45nvelope\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04node\x18\x02 \x01(\x04\x12\x0c\n\x04type\x18\x03 \x01(\t\x12\r\n\x05group\x18\x04 \x01(\t\x12\x11\n\x07\x63ontent\x18\x05 \x01(\x0cH\x00\x12$\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x11.sidelink.FailureH\x00\x42\x06\n\x04\x62ody\"\'\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x03\x12\x0e\n\x06reason\x18\x02 \x01(\t24\n\x04Grid\x12,\n\x04Join\x12\x0f.sidelink.Frame\x1a\x0f.sidelink.Frame(\x01\x30\x01\x32:\n\x06\x44\x65vice\x12\x30\n\x06Handle\x12\x12.sidelink.Envelope\x1a\x12.sidelink.Envelopeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fsidelink_shared/wire/grid.proto\x12\x08sidelink\"=\n\x05\x46rame\x12\r\n\x05nodes\x18\x01 \x03(\x04\x12%\n\tenvelopes\x18\x02 \x03(\x0b\x32\x12.sidelink.Envelope\"\x82\x01\n\x08\x45nvelope\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04node\x18\x02 \x01(\x04\x12\x0c\n\x04type\x18\x03 \x01(\t\x12\r\n\x05group\x18\x04 \x01(\t\x12\x11\n\x07\x63ontent\x18\x05 \x01(\x0cH\x00\x12$\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x11.sidelink.FailureH\x00\x42\x06\n\x04\x62ody\"\'\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x03\x12\x0e\n\x06reason\x18\x02 \x01(\t\"(\n\x07\x43ontent\x12\x0e\n\x06layout\x18\x01 \x01(\t\x12\r\n\x05\x62lobs\x18\x02 \x03(\x0c\x32\x34\n\x04Grid\x12,\n\x04Join\x12\x0f.sidelink.Frame\x1a\x0f.sidelink.Frame(\x01\x30\x01\x32:\n\x06\x44\x65vice\x12\x30\n\x06Handle\x12\x12.sidelink.Envelope\x1a\x12.sidelink.Envelopeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,8 +37,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ENVELOPE']._serialized_end=239
   _globals['_FAILURE']._serialized_start=241
   _globals['_FAILURE']._serialized_end=280
-  _globals['_GRID']._serialized_start=282
-  _globals['_GRID']._serialized_end=334
-  _globals['_DEVICE']._serialized_start=336
-  _globals['_DEVICE']._serialized_end=394
+  _globals['_CONTENT']._serialized_start=282
+  _globals['_CONTENT']._serialized_end=322
+  _globals['_GRID']._serialized_start=324
+  _globals['_GRID']._serialized_end=376
+  _globals['_DEVICE']._serialized_start=378
+  _globals['_DEVICE']._serialized_end=436
 # @@protoc_insertion_point(module_scope)

@@ -37,3 +37,11 @@ class Failure(_message.Message):
     code: int
     reason: str
     def __init__(self, code: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class Content(_message.Message):
+    __slots__ = ("layout", "blobs")
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    BLOBS_FIELD_NUMBER: _ClassVar[int]
+    layout: str
+    blobs: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, layout: _Optional[str] = ..., blobs: _Optional[_Iterable[bytes]] = ...) -> None: ...

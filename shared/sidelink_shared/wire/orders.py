@@ -6,6 +6,7 @@ from flwr.app import ConfigRecord, RecordDict
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from sidelink_shared.profile import Profile
+from sidelink_shared.wire.flower_records import filled
 
 INTRODUCE, SURVEY, LEND, ASSIGN, TRAIN = "query.introduce", "query.survey", "query.lend", "query.assign", "train"
 BAD_INPUT = 1000  # the code of an error reply that the user's own input caused, so that the run ends at once
@@ -17,10 +18,10 @@ class Body(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     def record(self) -> ConfigRecord:
-        return ConfigRecord({"json": self.model_dump_json()})
+        return filled(ConfigRecord, {"json": self.model_dump_json()})
 
     def content(self) -> RecordDict:
-        return RecordDict({"sidelink": self.record()})
+        return filled(RecordDict, {"sidelink": self.record()})
 
     @classmethod
     def read(cls, content: RecordDict) -> Self:
