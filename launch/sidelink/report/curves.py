@@ -80,7 +80,7 @@ def _draw_learning(history: History, scored: bool, losses: bool, figure: Figure)
         accuracy_axis(grid[0])
     if losses:
         curve(grid[-1], history.ended_s, history.loss, chart.BLUE, "test")
-        curve(grid[-1], history.ended_s, history.train_loss_at_end, chart.ORANGE, "training", "--")
+        curve(grid[-1], history.ended_s, history.train_loss, chart.ORANGE, "training", "--")
         against_time(grid[-1], "Loss")
         grid[-1].legend(loc="upper right")
 

@@ -23,15 +23,18 @@ class History:
     transfer_s: Floats
     accuracy: Floats
     loss: Floats
-    train_loss: Floats
+    train_loss: Floats  # of the weights that the round ended with; for a user's own app, as it reported it
 
     @classmethod
     def of(cls, run: Run) -> Self:
         rows = run.rounds[: run.summary["rounds_done"] + 1]
         try:
-            return cls(*(np.array([row[column] for row in rows], float) for column in cls.__dataclass_fields__))
+            columns = {name: np.array([row[name] for row in rows], float) for name in cls.__dataclass_fields__}
         except KeyError as error:
             raise InputError(f"{run.folder / 'rounds.csv'}: not as the run wrote it: no column {error}") from None
+        if rows and not run.summary.get("compute_is_estimate"):  # devices report the loss of the weights sent to them
+            columns["train_loss"] = np.append(columns["train_loss"][1:], np.nan)
+        return cls(**columns)
 
     def __len__(self) -> int:
         return len(self.modelled_s)
@@ -40,11 +43,6 @@ class History:
     def ended_s(self) -> Floats:
         """The modelled time at which each round ended."""
         return self.modelled_s.cumsum()
-
-    @property
-    def train_loss_at_end(self) -> Floats:
-        """Devices report the loss of the weights that they were sent, so a round's result shows in the next round."""
-        return np.append(self.train_loss[1:], np.nan)
 
     def time_to_s(self, accuracy: float) -> float | None:
         """The modelled time at the end of the first round that scored at least this."""

@@ -104,13 +104,16 @@ def _events(run: Run) -> Table:
 
 def _devices(run: Run, activity: Activity) -> Table:
     profiles = {device["name"]: device for device in run.fleet["devices"]}
-    waiting_s = sum(map(activity.total, ("held_up", "waiting", "absent")))
-    totals = np.column_stack([activity.cpu_s, waiting_s, activity.total("energy_j")])
+    phases = ("transfer", "download", "compute", "offload", "upload", "discarded")
+    columns = {f"{phase.capitalize()} (s)": activity.total(phase) for phase in phases}
+    columns["Waiting (s)"] = activity.total("held_up") + activity.total("waiting") + activity.total("absent")
+    columns["Energy (J)"] = activity.total("energy_j")
+    totals = np.column_stack(list(columns.values()))
     rows = []
     for name, figures in zip(activity.names, totals.tolist(), strict=True):
         samples = (profiles.get(name, {}).get(key) for key in ("samples", "samples_after"))
         rows.append([name, *("" if held is None else f"{held:,}" for held in samples), *map(text.number, figures)])
-    header = ["Device", "Samples before", "Samples after", "Compute (s)", "Waiting (s)", "Energy (J)"]
+    header = ["Device", "Samples before", "Samples after", *columns]
     return Table("Devices", header, rows, "Modelled, over the whole run.", range(1, len(header)), folded=True)
 
 

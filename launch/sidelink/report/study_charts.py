@@ -112,7 +112,7 @@ def _draw_measures(arms: Coloured, figure: Figure) -> None:
 def _draw_losses(arms: Coloured, key_in: float, figure: Figure) -> None:
     test, training = chart.panels(figure, 1, 2, bottom_in=0.7 + key_in)
     _draw_curves(test, arms, "loss", "Test loss")
-    _draw_curves(training, arms, "train_loss_at_end", "Training loss")
+    _draw_curves(training, arms, "train_loss", "Training loss")
     _key(figure, {arm.label: colour for arm, colour in arms})
 
 

@@ -85,7 +85,9 @@ def totals(activity: Activity, cpu_power_w: Mapping[str, float]) -> Chart:
 
 def _draw_timelines(activities: Mapping[str, Activity], end_s: float, figure: Figure) -> None:
     left_in = max(chart.names_width_in(shown_rows(run.names)[1]) for run in activities.values())
-    grid = chart.panels(figure, len(activities), left_in=left_in, top_in=0.38, bottom_in=0.92, gap_in=0.7)
+    grid = chart.panels(
+        figure, len(activities), left_in=left_in, top_in=0.38 if any(activities) else 0.1, bottom_in=0.92, gap_in=0.7
+    )
     for axes, (title, activity) in zip(grid, activities.items(), strict=True):
         _draw_timeline(axes, activity, end_s)
         axes.set(title=title, xlim=(0, end_s))

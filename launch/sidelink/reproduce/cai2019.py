@@ -87,7 +87,7 @@ def _curves_csv(arms: Arms) -> str:
     for policy in METHODS:
         arm = arms[policy, STATED_ROUNDS]
         for trial, history in zip(arm.complete, arm.histories, strict=True):
-            columns = zip(history.ended_s, history.accuracy, history.train_loss_at_end, strict=True)
+            columns = zip(history.ended_s, history.accuracy, history.train_loss, strict=True)
             rows += [
                 {"policy": policy, "seed": trial.seed, "round": round_, "modelled_s": float(at_s)}
                 | {"accuracy": float(accuracy), "train_loss": float(loss) if round_ < STATED_ROUNDS else None}
@@ -105,7 +105,7 @@ def _draw_over_time(arms: Arms, figure: Figure, measure: str, title: str) -> Axe
 
 
 def _draw_loss(arms: Arms, figure: Figure) -> None:
-    _draw_over_time(arms, figure, "train_loss_at_end", "Training loss").legend(loc="upper right")
+    _draw_over_time(arms, figure, "train_loss", "Training loss").legend(loc="upper right")
 
 
 def _draw_accuracy(arms: Arms, figure: Figure) -> None:

@@ -1,0 +1,198 @@
+import csv
+import json
+import shutil
+import statistics
+
+import numpy as np
+import pytest
+import tomli_w
+
+import sidelink
+from sidelink.study import StudyWatcher, compare, identity, read_study, sweep, tables
+from sidelink.study.comparing import fair_deadline_s
+from sidelink.study.sweeping import parse_vary
+from support import cli, small_scenario, write_blobs
+
+RATES = {"training.learning_rate": [0.1, 1e4]}
+LOCAL = {"d2d.policy": "off", "runtime.processes": 1}
+
+
+def read_csv(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+class Log(StudyWatcher):
+    def __init__(self):
+        self.ran = []
+
+    def run_began(self, label, seed):
+        self.ran.append((label, seed))
+
+
+@pytest.fixture(scope="module")
+def comparison(blobs_file, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compare")
+    (folder / "small.toml").write_text(tomli_w.dumps(small_scenario(blobs_file) | {"runtime": {"clock": "emulated"}}))
+    done = cli("compare", "small.toml", "--out", "out", "--json", cwd=folder)
+    assert done.returncode == 0, done.stderr
+    return folder / "out", json.loads(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def swept(blobs_file, tmp_path_factory):
+    out = tmp_path_factory.mktemp("sweep")
+    return sweep(small_scenario(blobs_file), RATES, seeds=2, overrides=LOCAL, out=out)
+
+
+def test_compare_runs_five_arms_that_differ_only_in_their_method(comparison):
+    folder, result = comparison
+    runs = [sidelink.read_run(folder.parent / row["folder"]) for row in result["runs"]]
+    assert [(run.scenario.d2d.policy, run.scenario.edge.policy) for run in runs] == [
+        ("off", "off"),
+        ("off", "off"),
+        ("balance", "off"),
+        ("off", "learned"),
+        ("balance", "learned"),
+    ]
+    methods = {"d2d.policy": "off", "edge.policy": "off", "training.deadline_s": None}
+    assert all(sidelink.load(run.scenario, methods) == runs[0].scenario for run in runs)
+    assert result["clocks"] == ["virtual clock"]
+    assert not any((run.folder / "report.html").exists() for run in runs)
+    assert {row["device"] for row in runs[1].devices if row["status"] == "missed"} == {"slow-0"}
+
+
+def test_the_table_matches_hand_arithmetic(comparison):
+    """The four devices take 1, 1/2, 1/4 and 1/8 s for each of six rounds."""
+    folder, result = comparison
+    nothing, dropping, d2d, _, both = result["table"]
+    assert nothing["modelled_s"] == pytest.approx(6, rel=1e-3)
+    assert nothing["idle_share"] == pytest.approx(1 - 1.875 / 4, rel=1e-3)
+    assert nothing["energy_j"] == pytest.approx(6 * 1.875 * 0.6, rel=1e-3)
+    assert nothing["bytes"] == 6 * 4 * 2 * 20 * 4
+    assert dropping["modelled_s"] == pytest.approx(6 * 0.5 * 1.01, rel=1e-3)
+    assert both["modelled_s"] < d2d["modelled_s"] < 6 * 0.28
+    assert [float(row["modelled_s"]) for row in read_csv(folder / "table.csv")] == [
+        row["modelled_s"] for row in result["table"]
+    ]
+
+
+def test_a_comparison_saves_its_figures(comparison):
+    figures = comparison[0] / "report-figures"
+    for name in ("comparison", "timeline"):
+        assert (figures / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (figures / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_default_deadline_ignores_devices_without_samples(small):
+    small["devices"] += [{"name": "empty", "clock_hz": 1e9, "samples": 0, "count": 5}]
+    assert fair_deadline_s(sidelink.load(small, LOCAL)) == pytest.approx(0.505, rel=1e-3)
+
+
+def test_spread_and_time_to_target_come_from_the_run_folders(swept):
+    arm = swept.arms[0]
+    rounds = [read_csv(trial.folder / "rounds.csv") for trial in arm.trials]
+    finals = [float(rows[-1]["accuracy"]) for rows in rounds]
+    assert [sidelink.read_run(trial.folder).scenario.seed for trial in arm.trials] == [0, 1]
+    assert swept.target == pytest.approx(min(finals), abs=1e-3) and swept.target <= min(finals)
+    assert swept.table[0]["accuracy"] == pytest.approx(np.mean(finals))
+    assert swept.table[0]["accuracy_sd"] == pytest.approx(np.std(finals, ddof=1))
+    firsts = [next(n for n, row in enumerate(rows) if float(row["accuracy"]) >= swept.target) for rows in rounds]
+    assert swept.table[0]["time_to_target_s"] == pytest.approx(statistics.mean(firsts), rel=1e-3)  # 1 s a round
+
+
+def test_a_target_that_some_seeds_miss_is_marked(swept, tmp_path):
+    folder = shutil.copytree(swept.folder, tmp_path / "copy")
+    for trial, accuracy in zip(read_study(folder).arms[0].trials, (0.9, 0.7), strict=True):
+        rows = [row | {"accuracy": accuracy} for row in read_csv(trial.folder / "rounds.csv")]
+        (trial.folder / "rounds.csv").write_text(tables.as_csv(rows))
+    assert read_study(folder, 0.8).table[0]["reached"] == 1
+    assert tables.in_words(read_study(folder, 0.8))[0][2].endswith("in 1 of 2")
+    assert tables.in_words(read_study(folder, 0.95))[0][2] == "never"
+
+
+def test_a_diverging_cell_is_reported_and_stops_no_other(swept):
+    assert [row["status"] for row in read_csv(swept.folder / "runs.csv")] == ["complete"] * 2 + ["failed"] * 2
+    assert swept.table[1]["complete"] == 0 and swept.table[1]["accuracy"] is None
+    assert "diverged" in (swept.folder / "report.html").read_text()
+    with pytest.raises(sidelink.RunError, match=r"2 of 4 runs did not finish:\n.*seed 0: training diverged"):
+        swept.raise_if_unfinished()
+
+
+def test_a_sweep_skips_what_is_done_and_resumes_what_was_interrupted(swept, small, tmp_path):
+    class Interrupt(StudyWatcher):
+        def began(self, folder, rounds):
+            raise KeyboardInterrupt
+
+    out = shutil.copytree(swept.folder, tmp_path / "copy")
+    again = {"vary": {"training.learning_rate": np.array([0.1])}, "overrides": LOCAL, "out": out, "report": False}
+    with pytest.raises(KeyboardInterrupt):
+        sweep(small, seeds=3, watcher=Interrupt(), **again)
+    assert [row["status"] for row in read_study(out).runs] == ["complete", "complete", "interrupted"]
+    study = sweep(small, seeds=3, watcher=(log := Log()), **again)
+    assert log.ran == [("learning_rate=0.1", 2)]
+    assert study.table[0]["complete"] == 3
+    assert [row["measured_s"] for row in study.runs[:2]] == [row["measured_s"] for row in swept.runs[:2]]
+
+
+def test_a_run_is_not_the_same_once_a_file_that_it_reads_changes(tmp_path):
+    data, trace, code = write_blobs(tmp_path / "data.npz"), tmp_path / "trace.csv", tmp_path / "study_policy.py"
+    trace.write_text("time_s,mbps\n0,5\n1,6\n")
+    code.write_text("def plan(fleet):\n    return []\n")
+    own = {"devices.0.uplink_trace": trace, "d2d.policy": "study_policy:plan", "python_path": [tmp_path]}
+    scenario = sidelink.load(small_scenario(data), own)
+    digests = [identity.check_inputs(scenario)]
+    assert identity.check_inputs(scenario) == digests[0]
+    for change in (
+        lambda: write_blobs(data, samples=1204),
+        lambda: trace.write_text("time_s,mbps\n0,5\n1,7\n"),
+        lambda: code.write_text("def plan(fleet):\n    return ()\n"),
+        lambda: (tmp_path / "imported_by_it.py").write_text("RATE = 2\n"),
+    ):
+        change()
+        digests.append(identity.check_inputs(scenario))
+    assert len(set(digests)) == len(digests)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"vary": {"training.rounds": [2, -1]}}, "rounds=-1: training.rounds"),
+        ({"vary": {"training.runds": [2]}}, "did you mean rounds"),
+        ({"vary": {"devices.slow.samples": [10, 100_000]}}, "devices.slow.samples=100000"),
+        ({"vary": {"model.l2": [1, 1.0]}}, "the same scenario"),
+        ({"vary": {"d2d.policy": "off"}}, "should be a list"),
+        ({"vary": {"training.rounds": range(1, 200)}, "seeds": 100}, "past the limit"),
+        ({"seeds": 0}, "at least 1"),
+        ({"target": 85}, "such as 0.85"),
+    ],
+)
+def test_a_bad_cell_is_refused_before_any_runs(small, tmp_path, options, message):
+    with pytest.raises(sidelink.InputError, match=message):
+        sweep(small, out=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_study_takes_neither_a_users_folder_nor_another_studys(swept, small, tmp_path):
+    (tmp_path / "table.csv").write_text("mine")
+    with pytest.raises(sidelink.InputError, match="already exists"):
+        sweep(small, RATES, out=tmp_path)
+    with pytest.raises(sidelink.InputError, match="another study"):
+        compare(small, out=swept.folder)
+    assert (tmp_path / "table.csv").read_text() == "mine"
+
+
+def test_vary_reads_numbers_words_and_lists():
+    options = ["a.b=0.1, 2", "c.d=off,own:policy", "e=none,3", "f=[1,2],[3,4]"]
+    assert parse_vary(options) == {"a.b": [0.1, 2], "c.d": ["off", "own:policy"], "e": [None, 3], "f": [[1, 2], [3, 4]]}
+    for bad in (["a.b"], ["a.b="], ["a=1", "a=2"]):
+        with pytest.raises(sidelink.InputError, match="--vary"):
+            parse_vary(bad)
+
+
+def test_csv_text_is_never_a_formula():
+    written = tables.as_csv([{"=key": "=1+1", "b": "@x,y", "c": -174, "d": "-x", "e": None}])
+    assert list(csv.reader(written.splitlines())) == [
+        ["'=key", "b", "c", "d", "e"],
+        ["'=1+1", "'@x,y", "-174", "'-x", ""],
+    ]
