@@ -134,6 +134,17 @@ def test_a_loop_that_pushes_and_pulls(run_app, clock):
         assert run.summary["measured_s"] >= run.summary["modelled_s"]
 
 
+def test_an_asynchronous_loop_keeps_every_device_busy(run_app):
+    run = run_app(loop="asynchronous", rounds=15)
+    assert [row["devices"] for row in run.rounds] == [0] + [1] * 15 + [0]
+    worked_s, now_s = dict.fromkeys(SLOWDOWN, 0.0), 0.0
+    for round_ in run.rounds[1:-1]:  # each reply comes when its device has worked without a pause since the start
+        (row,) = [row for row in rows(run, round_["round"]) if row["status"] == "trained"]
+        worked_s[row["device"]] += busy_s(row)
+        now_s += round_["modelled_s"]
+        assert worked_s[row["device"]] == pytest.approx(now_s)
+
+
 def test_the_world_applies(run_app, tmp_path):
     (tmp_path / "trace.csv").write_text("mbps\n" + "0.1\n" * 5)
     world = {"dropout": 0.3, "fading": "rayleigh", "changes": [{"device": "b", "round": 1, "cpu_factor": 0.5}]}
@@ -158,6 +169,7 @@ def test_a_stuck_client_misses_the_timeout(run_app):
     fault = {"kind": "stick", "partitions": "3", "round": 1}
     run = run_app({"runtime.heartbeat_timeout_s": 2.0}, timeout=1.0, rounds=1, fault=fault)
     assert statuses(run, 1) == ["trained", "trained", "trained", "missed"]
+    assert ("no_reply", "d-0") in [(row["kind"], row["device"]) for row in run.events]
 
 
 @pytest.mark.parametrize(("kind", "event", "later"), [("raise", "client_error", 4), ("die", "device_lost", 3)])

@@ -80,6 +80,14 @@ def polling(grid, arrays, config):
         assert len(set(draws)) == len(draws)
 
 
+def asynchronous(grid, arrays, config):
+    waiting = set(grid.push_messages([order(arrays, node) for node in grid.get_node_ids()]))
+    for _ in range(config["rounds"]):
+        while not (replies := grid.pull_messages(waiting)):
+            time.sleep(0.001)
+        waiting |= set(grid.push_messages([order(arrays, reply.metadata.src_node_id) for reply in replies]))
+
+
 def crash(grid, arrays, config):
     child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
     raise KeyError(f"child {child.pid} in {Path.cwd().name}")

@@ -28,7 +28,7 @@ class Wave:
     sent_at: float  # monotonic
     nodes: set[int] = field(default_factory=set)
     collected: int = 0  # messages whose outcome the ServerApp has been given
-    bytes: int = 0
+    sent_bytes: int = 0
     ends: dict[bytes, int] = field(default_factory=dict)  # by a record's digest, the bytes sent once it is out
 
 
@@ -46,6 +46,7 @@ class Flight:
     download_s: float
     reply: Message | None = None
     report: Report | None = None  # `trained` stands for any answer
+    stuck: bool = False  # the real wait for it ran out
     took_s: float = 0.0  # from the wave's start to the outcome
 
     @property
@@ -71,7 +72,7 @@ class Costs:
                 known[id(record)] = (hashlib.sha256(data).digest(), len(data))
             digest, record_bytes = known[id(record)]
             if digest not in wave.ends:
-                wave.ends[digest] = wave.bytes = wave.bytes + record_bytes
+                wave.ends[digest] = wave.sent_bytes = wave.sent_bytes + record_bytes
             size, end = size + record_bytes, max(end, wave.ends[digest])
         wave.nodes.add(node)
         spec = self.specs[node]
@@ -95,7 +96,7 @@ class Costs:
             return max(0.0, min(seconds, limit_s - from_s))
 
         answer = timing if sends_s + upload_s <= limit_s else None
-        flight.took_s = min(sends_s + upload_s, limit_s)
+        flight.stuck, flight.took_s = not timing, min(sends_s + upload_s, limit_s)
         self._free_s[flight.node] = max(self._free_s[flight.node], flight.due_s)
         flight.report = Report(
             status="missed" if not answer else "rejected" if answer.error else "trained",

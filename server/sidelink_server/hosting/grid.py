@@ -50,7 +50,7 @@ class FleetGrid(Grid):
         return list(self._inner.get_node_ids())
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
-        """`timeout` is in modelled seconds. A busy host makes nobody miss it, but a stuck device is given up on."""
+        """`timeout` is in modelled seconds. The real wait is longer, and ends only for a device that is stuck."""
         flights = self._launch(list(messages), math.inf if timeout is None else timeout)
         if not flights:
             return []
@@ -88,7 +88,7 @@ class FleetGrid(Grid):
             due = sorted(self._due(asked), key=lambda key: asked[key].due_s)
             for key in due:
                 self._rounds.collect(self._pushed.pop(key), clock.now())
-            return [reply for key in due if (reply := asked[key].reply)]
+            return [outcome for key in due if (outcome := asked[key].reply)]
 
     def _due(self, asked: dict[str, Flight]) -> list[str]:
         landed = {key: flight for key, flight in asked.items() if flight.reply}
@@ -132,8 +132,10 @@ class FleetGrid(Grid):
         metadata = messages[0].metadata
         if (metadata.message_type, metadata.group_id) != (wave.kind, wave.group) or metadata.dst_node_id in wave.nodes:
             return False
+        if not wave.collected and wave.start_s == self._rounds.now_s:
+            return True
         pooled = len(messages) == 1 and not self._watch.on_app_thread()
-        return not wave.collected or (pooled and (bool(wave.group) or wave.collected < len(wave.nodes)))
+        return pooled and (bool(wave.group) or wave.collected < len(wave.nodes))
 
     def _land(self, flight: Flight, reply: Message | None) -> None:
         """Take in what came back. An error from the inner grid means that the device was lost, which costs nothing."""

@@ -82,7 +82,9 @@ class Rounds:
             if not flight.report and reply.error.code == flower.NODE_UNAVAILABLE:
                 return
             report = flight.report or Report(status="rejected", samples=0)
-            if report.status == "rejected":
+            if flight.stuck:
+                self._recorder.event("no_reply", name, "its ClientApp is stuck, or this host is too busy to run it")
+            elif report.status == "rejected":
                 self._note_error(name, flight)
             elif report.status == "trained":
                 self._answered = True

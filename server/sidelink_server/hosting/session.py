@@ -45,7 +45,7 @@ def host(
         hooks.install()
         context = Context(flower.RUN_ID, flower.SERVER_NODE_ID, {}, RecordDict(), dict(project.run_config))
         try:
-            _see_through(_start(app, FleetGrid(grid, scenario, costs, rounds, watch), context), rounds, watch, folder)
+            _see_through(_start(app, FleetGrid(grid, scenario, costs, rounds, watch), context), rounds, watch, recorder)
         finally:
             rounds.lock.acquire()  # for good: the app's threads may live on, and must record nothing more
             recorder.note(outputs.describe_fleet(folder, scenario, rounds.samples))
@@ -76,12 +76,15 @@ def _start(app: ServerApp, grid: Grid, context: Context) -> Future[None]:
     return outcome
 
 
-def _see_through(outcome: Future[None], rounds: Rounds, watch: Watch, folder: Path) -> None:
-    ended = False
+def _see_through(outcome: Future[None], rounds: Rounds, watch: Watch, recorder: Recorder) -> None:
+    ended, summarised, folder = False, 0, recorder.folder
     while not ended:
         ended = bool(wait([outcome], _MEANWHILE_S).done)
         with rounds.lock:
             watch.count_heads()
+            if summarised < recorder.totals.rounds_done:  # so that a killed run's summary is true as well
+                summarised = recorder.totals.rounds_done
+                recorder.write_summary()
         if failure := watch.failure or rounds.failure:
             raise failure
     if isinstance(error := outcome.exception(), SidelinkError):
