@@ -106,3 +106,16 @@ def test_a_faulty_model_is_caught_when_it_is_built(tmp_path, fault, message):
 def test_a_wrong_reference_is_explained(kind, message):
     with pytest.raises(InputError, match=message):
         built(kind)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_columns_that_are_nearly_all_zeros_give_the_plain_gradient(seed):
+    rng = np.random.default_rng(seed)
+    x = (rng.normal(size=(1500, 40)) * (rng.random((1500, 40)) < rng.choice([0, 0.001, 0.02, 0.5], 40))).astype("f4")
+    y, weights = rng.integers(2, size=1500), rng.normal(size=40).astype("f4")
+    model = built("ssvm", shape=Shape((40,), "float32", ("a", "b")))
+    batch = model.prepare(x, y)
+    slack = np.maximum(0, 1 - (1 - 2 * y) * (x.astype(float) @ weights))
+    gradient, loss = model.gradient(weights, batch)
+    assert batch.rare and loss == pytest.approx(slack @ slack / 2, rel=1e-5)
+    np.testing.assert_allclose(gradient, -(slack * (1 - 2 * y)) @ x, rtol=1e-4, atol=1e-3)
