@@ -6,8 +6,7 @@ sidelink run cai2019 --set d2d.policy=d2d_policy:pair_off --clock virtual
 
 import numpy as np
 
-from sidelink_server.planning.own_policy import D2DProblem
-from sidelink_server.planning.plan import Move
+from sidelink import D2DProblem, Move
 
 
 def pair_off(problem: D2DProblem, rng: np.random.Generator) -> list[Move]:

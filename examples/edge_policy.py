@@ -6,12 +6,12 @@ sidelink run cai2019 --set edge.policy=edge_policy:largest_first --clock virtual
 
 import numpy as np
 
-from sidelink_shared.offload.task import COMPONENTS, Placement, Task
+from sidelink import Placement, Task
 
 
 def largest_first(task: Task, rng: np.random.Generator) -> Placement:
     """Go through the components from the largest down, and offload each one that lowers the cost."""
-    placement = np.zeros(COMPONENTS, dtype=bool)
+    placement = np.zeros_like(task.local_s, dtype=bool)
     for component in np.argsort(-task.local_s):
         trial = placement.copy()
         trial[component] = True

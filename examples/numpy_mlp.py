@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from sidelink_shared.models import Model
+from sidelink import Model
 
 Array = NDArray[np.float32]
 Batch = tuple[Array, NDArray[np.int64]]

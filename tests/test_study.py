@@ -8,7 +8,8 @@ import pytest
 import tomli_w
 
 import sidelink
-from sidelink.study import StudyWatcher, compare, identity, read_study, sweep, tables
+from sidelink import StudyWatcher, compare, read_study, sweep
+from sidelink.study import identity, tables
 from sidelink.study.comparing import fair_deadline_s
 from sidelink.study.sweeping import parse_vary
 from support import cli, small_scenario, write_blobs

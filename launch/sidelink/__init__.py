@@ -7,30 +7,56 @@ from typing import TYPE_CHECKING, Any
 IMPORTED_AT = time.monotonic()  # a command's start-up is timed from here
 
 if TYPE_CHECKING:
-    from sidelink.following import Watcher
-    from sidelink.results import Run, read_run
-    from sidelink.running import resume, run
-    from sidelink.scenarios import load
-    from sidelink_shared.errors import InputError, RunError
-    from sidelink_shared.models.base import Model
-    from sidelink_shared.scenario import Scenario
+    from sidelink.following import Watcher as Watcher
+    from sidelink.planning import plan as plan
+    from sidelink.report import write_report as write_report
+    from sidelink.results import Run as Run
+    from sidelink.results import read_run as read_run
+    from sidelink.running import resume as resume
+    from sidelink.running import run as run
+    from sidelink.scenarios import load as load
+    from sidelink.study.comparing import compare as compare
+    from sidelink.study.conducting import StudyWatcher as StudyWatcher
+    from sidelink.study.results import Study as Study
+    from sidelink.study.results import read_study as read_study
+    from sidelink.study.sweeping import sweep as sweep
+    from sidelink_server.planning.own_policy import D2DProblem as D2DProblem
+    from sidelink_server.planning.plan import Move as Move
+    from sidelink_server.planning.plan import Plan as Plan
+    from sidelink_shared.errors import InputError as InputError
+    from sidelink_shared.errors import RunError as RunError
+    from sidelink_shared.models.base import Model as Model
+    from sidelink_shared.offload.task import Placement as Placement
+    from sidelink_shared.offload.task import Task as Task
+    from sidelink_shared.scenario import Scenario as Scenario
 
-_HOMES = {
-    "InputError": "sidelink_shared.errors",
-    "Model": "sidelink_shared.models.base",
-    "Run": "sidelink.results",
-    "RunError": "sidelink_shared.errors",
-    "Scenario": "sidelink_shared.scenario",
-    "Watcher": "sidelink.following",
-    "load": "sidelink.scenarios",
-    "read_run": "sidelink.results",
-    "resume": "sidelink.running",
-    "run": "sidelink.running",
+_EXPORTS = {
+    "sidelink.following": ["Watcher"],
+    "sidelink.planning": ["plan"],
+    "sidelink.report": ["write_report"],
+    "sidelink.results": ["Run", "read_run"],
+    "sidelink.running": ["resume", "run"],
+    "sidelink.scenarios": ["load"],
+    "sidelink.study.comparing": ["compare"],
+    "sidelink.study.conducting": ["StudyWatcher"],
+    "sidelink.study.results": ["Study", "read_study"],
+    "sidelink.study.sweeping": ["sweep"],
+    "sidelink_server.planning.own_policy": ["D2DProblem"],
+    "sidelink_server.planning.plan": ["Move", "Plan"],
+    "sidelink_shared.errors": ["InputError", "RunError"],
+    "sidelink_shared.models.base": ["Model"],
+    "sidelink_shared.offload.task": ["Placement", "Task"],
+    "sidelink_shared.scenario": ["Scenario"],
 }
-__all__ = ["InputError", "Model", "Run", "RunError", "Scenario", "Watcher", "load", "read_run", "resume", "run"]
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
+if not TYPE_CHECKING:  # so that type checkers catch a misspelt name
+    __all__ = sorted(_HOMES)
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'sidelink' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'sidelink' has no attribute {name!r}")
+        return getattr(importlib.import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sidelink_shared import fleet, limits, plugins, seeds
+from sidelink_shared import fleet, plugins, seeds
 from sidelink_shared.data.split import Split, load_split
 from sidelink_shared.errors import InputError
 from sidelink_shared.fleet import DeviceSpec
@@ -42,8 +42,6 @@ def set_up(scenario: Scenario) -> Setup:
     split = load_split(scenario, devices)
     model = build_model(scenario, split.shape)
     weights = model.initial_weights(seeds.stream(scenario.seed, "weights")).size
-    if weights > limits.WEIGHTS:
-        raise InputError(f"model.kind: {weights:,} weights are past the limit of {limits.WEIGHTS:,}")
     feature_bits = 8 * np.dtype(split.shape.dtype).itemsize * math.prod(split.shape.features)
     label_bits = 8 * np.min_scalar_type(split.shape.labels - 1).itemsize
     flops = scenario.model.flops_per_sample or float(model.flops_per_sample)

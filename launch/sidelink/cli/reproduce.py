@@ -5,13 +5,35 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from sidelink.cli.common import JsonOption, OutOption, console, print_json
+from sidelink.cli.common import JsonOption, OutOption, SpeedOption, console, print_json
 from sidelink.cli.offloader import SeedOption, figures_table, progress_bars
+from sidelink.cli.study import SeedsOption, StudyClockOption
 
 if TYPE_CHECKING:
-    from sidelink.reproduce.meng2019 import Reproduction
+    from sidelink.reproduce import cai2019 as cai
+    from sidelink.reproduce import meng2019 as meng
 
 app = typer.Typer(help="Redraw a paper's figures, and print its numbers beside ours.", no_args_is_help=True)
+
+
+@app.command()
+def cai2019(
+    out: OutOption = None,
+    seeds: SeedsOption = 1,
+    clock: StudyClockOption = None,
+    speed: SpeedOption = None,
+    json: JsonOption = False,
+) -> None:
+    """D2D offloading: loss and accuracy against time, from real runs of 10 to 50 rounds."""
+    from sidelink.cli.study_progress import StudyProgress
+    from sidelink.reproduce.cai2019 import reproduce
+
+    with StudyProgress() as progress:
+        result = reproduce(out, seeds, clock and clock.value, speed, progress)
+    if json:
+        print_json(asdict(result))
+    else:
+        _show_cai(result)
 
 
 @app.command()
@@ -27,7 +49,29 @@ def meng2019(out: OutOption = None, seed: SeedOption = 0, json: JsonOption = Fal
         _show_meng(result)
 
 
-def _show_meng(result: "Reproduction") -> None:
+def _show_cai(result: "cai.Reproduction") -> None:
+    from sidelink.reproduce.cai2019 import METHODS, STATED_ROUNDS
+
+    table = figures_table("method", "rounds", "modelled s", "measured s", "gain", "accuracy", "paper")
+    for point in result.points:
+        table.add_row(
+            METHODS[point.policy][0],
+            str(point.rounds),
+            f"{point.modelled_s:.2f}",
+            f"{point.measured_s:.2f}",
+            "-" if point.policy == "off" else f"{result.gain[point.rounds]:.3f}",
+            f"{point.accuracy:.4f}" + ("" if point.accuracy_sd is None else f" ± {point.accuracy_sd:.4f}"),
+            "-" if point.paper_accuracy is None else f"about {point.paper_accuracy}",
+        )
+    console().print(f"Cai et al. (2019): {result.clock}", table)
+    typer.echo(
+        "\nThese use the FLOP and bit counts that the paper prints. With those that the SVM really takes, the plan for "
+        f"{STATED_ROUNDS} rounds gains {result.planned_gain_with_real_costs:.2f} times."
+    )
+    typer.echo(f"Figures, their points and the runs are in {result.folder}")
+
+
+def _show_meng(result: "meng.Reproduction") -> None:
     from sidelink.reproduce.meng2019 import METHODS
 
     table = figures_table("method", "delay s", "paper", "energy J", "sum", "paper", "saved", "paper")

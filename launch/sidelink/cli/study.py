@@ -19,7 +19,7 @@ from sidelink.cli.common import (
 from sidelink.cli.offloader import figures_table
 
 if TYPE_CHECKING:
-    from sidelink.study import Study
+    from sidelink.study.results import Study
 
 SeedsOption = Annotated[int, typer.Option(help="Repeat each run under this many seeds, from the scenario's own.")]
 TargetOption = Annotated[
@@ -48,10 +48,10 @@ def compare(
     json: JsonOption = False,
 ) -> None:
     """Set no offloading, dropping stragglers, D2D, the edge and both side by side."""
-    from sidelink import study
+    from sidelink.study import comparing
 
     shared = {"seeds": seeds, "target": target, "speed": speed, "out": out, "report": report}
-    _show(_watched(study.compare, scenario, settings, clock, deadline_s=deadline, **shared), report, json)
+    _show(_watched(comparing.compare, scenario, settings, clock, deadline_s=deadline, **shared), report, json)
 
 
 def sweep(

@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 from sidelink import planning
 from sidelink.report import chart, curves
 from sidelink.report.chart import Chart
-from sidelink.scenarios import BUILT_IN, load
-from sidelink.study import StudyWatcher, sweep
+from sidelink.scenarios import BUILT_IN
+from sidelink.study.conducting import StudyWatcher
 from sidelink.study.results import Arm
+from sidelink.study.sweeping import sweep
 from sidelink.study.tables import as_csv
 from sidelink_server.record import files
 from sidelink_shared.scenario import ClockName
@@ -59,14 +60,14 @@ def reproduce(
     watcher: StudyWatcher | None = None,
 ) -> Reproduction:
     """Run the paper's experiment as a sweep, whose folder also gets the figures, curves.csv and summary.json."""
-    grid = {"d2d.policy": list(METHODS), "training.rounds": list(ROUNDS)}
+    grid: dict[str, list[object]] = {"d2d.policy": list(METHODS), "training.rounds": list(ROUNDS)}
     folder = out or Path("runs", "cai2019")
     study = sweep(_SCENARIO, grid, seeds=seeds, clock=clock, speed=speed, out=folder, report=False, watcher=watcher)
     study.raise_if_unfinished()
     arms = {(arm.settings["d2d.policy"], arm.settings["training.rounds"]): arm for arm in study.arms}
     points = {cell: _point(*cell, arm) for cell, arm in arms.items()}
     gain = {rounds: points["off", rounds].modelled_s / points["balance", rounds].modelled_s for rounds in ROUNDS}
-    real = planning.plan(load(_SCENARIO, _REAL_COSTS))
+    real = planning.plan(_SCENARIO, overrides=_REAL_COSTS)
     real_gain = real.baseline_s / real.modelled_s
     result = Reproduction(str(folder), seeds, study.clocks[0], list(points.values()), gain, real_gain)
     for name, draw in (("loss", _draw_loss), ("accuracy", _draw_accuracy), ("rounds", _draw_rounds)):

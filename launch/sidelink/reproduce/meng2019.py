@@ -1,6 +1,7 @@
 """Meng et al. (2019), figures 4 to 6: delay, energy and their sum against the number of tasks."""
 
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ from sidelink.offloader import MAX_SEED, TEST_TASKS, Progress, check_range, sile
 from sidelink.offloader.evaluation import built_in_policies, decide, unseen_tasks
 from sidelink.offloader.tasks import UPLINK_BPS, meng_tasks
 from sidelink.offloader.training import NEEDS_TORCH, has_torch, label
-from sidelink.reproduce import save_figure
+from sidelink.report import chart
+from sidelink.report.chart import Chart
 from sidelink_server.record import files
 from sidelink_server.record.folder import claim
 from sidelink_shared import seeds
@@ -32,12 +34,12 @@ STATED = {
 
 # Each method's label, colour and line, in the order shown.
 METHODS = {
-    "local": ("All local", "#555555", "-"),
-    "random": ("Random", "#e69f00", "-"),
-    "johnson": ("Johnson", "#cc79a7", "-."),
-    "papers-network": ("The paper's network", "#009e73", "-"),
-    "learned": ("Our network", "#56b4e9", "-"),
-    "exact": ("Optimum", "#000000", ":"),
+    "local": ("All local", chart.GREY, "-"),
+    "random": ("Random", chart.ORANGE, "-"),
+    "johnson": ("Johnson", chart.PINK, "-."),
+    "papers-network": ("The paper's network", chart.GREEN, "-"),
+    "learned": ("Our network", chart.SKY, "-"),
+    "exact": ("Optimum", chart.INK, ":"),
 }
 
 Curves = dict[str, Floats]  # each of MEASURES, summed over the first tasks, at TASK_COUNTS
@@ -68,7 +70,7 @@ def reproduce(out: Path | None = None, seed: int = 0, progress: Progress = silen
     missing = {name: NEEDS_TORCH for name in METHODS if name not in found}
     result = Reproduction(str(folder), seed, TEST_TASKS, model.sha256, totals, STATED, missing)
     for measure in MEASURES:
-        save_figure(_figure(curves, measure), folder, measure.partition("_")[0])
+        Chart.for_paper(measure.partition("_")[0], partial(_draw, curves, measure)).save(folder)
     files.write_text(folder / "curves.csv", _csv(curves))
     files.write_json(folder / "summary.json", asdict(result))
     return result
@@ -127,18 +129,15 @@ def _csv(curves: dict[str, Curves]) -> str:
     return "".join(",".join(map(str, row)) + "\n" for row in rows)
 
 
-def _figure(curves: dict[str, Curves], measure: str) -> Figure:
-    figure = Figure(figsize=(6.4, 4.2), layout="constrained")
-    axes = figure.subplots()
+def _draw(curves: dict[str, Curves], measure: str, figure: Figure) -> None:
+    (axes,) = chart.panels(figure)
     for name, each in curves.items():
         title, colour, line = METHODS[name]
-        axes.plot(TASK_COUNTS, each[measure], color=colour, linestyle=line, linewidth=2, label=title)
+        axes.plot(TASK_COUNTS, each[measure], color=colour, linestyle=line, label=title)
     stated = [(totals[measure], METHODS[name][1]) for name, totals in STATED.items() if measure in totals]
     if stated:
         values, colours = zip(*stated, strict=True)
         axes.scatter([TEST_TASKS] * len(values), values, marker="D", c=colours, zorder=3, label="As the paper states")
     axes.set(xlabel="Tasks", ylabel=MEASURES[measure], xlim=(0, None), ylim=(0, None))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
-    axes.legend(frameon=False)
-    return figure
+    axes.grid()
+    axes.legend()
