@@ -1,9 +1,14 @@
+import signal
+
 import numpy as np
 import pytest
-from support import cli, small_scenario, write_blobs
 
 import sidelink
 from sidelink_shared import scenario_file
+from support import cli, small_scenario, write_blobs
+
+# A shell's background job ignores Ctrl-C, and so would every command that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

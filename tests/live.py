@@ -10,9 +10,9 @@ import time
 import numpy as np
 import psutil
 import tomli_w
-from support import SIDELINK, shards
 
 import sidelink
+from support import SIDELINK, shards
 
 PATIENCE_S = 120
 

@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 import tomli_w
-from support import cli
 
 import sidelink
+from support import cli
 
 
 @pytest.mark.parametrize(

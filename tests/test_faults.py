@@ -6,10 +6,10 @@ from datetime import datetime
 
 import numpy as np
 import pytest
-from live import Live, assert_each_sample_trained_once
-from support import as_recorded, numpy_run, shards, small_scenario, write_blobs
 
 import sidelink
+from live import Live, assert_each_sample_trained_once
+from support import as_recorded, numpy_run, shards, small_scenario, write_blobs
 
 
 @pytest.fixture
@@ -163,6 +163,9 @@ def test_a_reply_with_nan_infinity_or_the_wrong_shape_is_never_averaged(run_with
 
 
 def test_a_model_that_keeps_crashing_ends_the_run(run_with_plugin):
-    crash = "from sidelink_client.work import Work\nfrom sidelink_shared.models.ssvm import SSVM\nWork.gradient = lambda *_: 1 / 0"
+    crash = (
+        "from sidelink_client.work import Work\nfrom sidelink_shared.models.ssvm import SSVM\n"
+        "Work.gradient = lambda *_: 1 / 0"
+    )
     with pytest.raises(sidelink.RunError, match="ZeroDivisionError"):
         run_with_plugin(crash)

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+
 from support import shards
 
 # Logs every request that the peer and edge services receive, and every reply that reaches the server.

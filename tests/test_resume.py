@@ -5,10 +5,10 @@ import signal
 
 import numpy as np
 import pytest
-from live import Live, assert_each_sample_trained_once
-from support import cli, small_scenario
 
 import sidelink
+from live import Live, assert_each_sample_trained_once
+from support import cli, small_scenario
 
 
 @pytest.fixture(scope="module")

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tomli_w
-from live import assert_each_sample_trained_once
-from support import cli, mnist, numpy_run, shards
 
 import sidelink
+from live import assert_each_sample_trained_once
+from support import cli, mnist, numpy_run, shards
 
 
 def expected_weights(data, run):

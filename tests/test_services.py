@@ -6,7 +6,6 @@ import tracemalloc
 import grpc
 import numpy as np
 import pytest
-from support import small_scenario
 
 import sidelink
 from sidelink.setup import set_up
@@ -23,6 +22,7 @@ from sidelink_shared.wire.edge_pb2 import BlockChunk, GradientRequest
 from sidelink_shared.wire.grid_pb2 import Frame
 from sidelink_shared.wire.peer_pb2 import LoanChunk
 from sidelink_shared.wire.samples_pb2 import Chunk
+from support import small_scenario
 
 ACCESS = Token("the run's secret")
 LEND = peer.SERVICE.methods_by_name["Lend"]

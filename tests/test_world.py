@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from live import assert_each_sample_trained_once
-from support import as_recorded, numpy_run
 
 import sidelink
+from live import assert_each_sample_trained_once
 from sidelink_shared import fleet
 from sidelink_shared.offload.steps import Speeds
 from sidelink_shared.world import Conditions, Trace
+from support import as_recorded, numpy_run
 
 
 def conditions(overrides, round_=1, steps=5):

@@ -68,7 +68,7 @@ def restore(strategy: Strategy, state: dict[str, Any], arrays: dict[str, Any]) -
 
 def _digests(strategy: Strategy, data: list[dict[str, Any]]) -> dict[str, str | None]:
     """Of the attributes that are not in `data`, and of the variables of users' own classes and modules."""
-    known, rest = layers(strategy), {}
+    known, rest = layers(strategy), dict[str, Any]()
     for number, (layer, saved) in enumerate(zip(known, data, strict=False)):
         owner = f"{number}:{type(layer).__name__}"
         rest |= {f"{owner}.{name}": value for name, value in vars(layer).items() if name not in saved}
