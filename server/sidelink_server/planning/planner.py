@@ -13,6 +13,7 @@ from sidelink_server.planning.forecast import Forecaster, Holdings, holdings, st
 from sidelink_server.planning.links import transfer_s
 from sidelink_server.planning.plan import Floats, Move, Plan, Question
 from sidelink_shared.errors import RunError
+from sidelink_shared.offload.policies import load_policy
 from sidelink_shared.scenario import Scenario
 
 if TYPE_CHECKING:
@@ -34,7 +35,8 @@ class Candidate:
 
 
 def warm_up(scenario: Scenario) -> None:
-    """Import the solvers that this scenario needs, which takes far longer than most plans."""
+    """Load the solvers and the network that this scenario needs, which takes far longer than most plans."""
+    load_policy(scenario)
     if scenario.d2d.policy != "off":
         importlib.import_module("sidelink_server.planning.proposer")
 

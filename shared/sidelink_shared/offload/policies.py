@@ -6,7 +6,8 @@ import numpy as np
 
 from sidelink_shared import plugins
 from sidelink_shared.errors import InputError
-from sidelink_shared.offload import rules
+from sidelink_shared.offload import network, rules
+from sidelink_shared.offload.q_learning import q_learning
 from sidelink_shared.offload.task import COMPONENTS, Placement, Policy, Task
 from sidelink_shared.scenario import Scenario
 
@@ -15,20 +16,21 @@ _BY_NAME: dict[str, Policy] = {
     "all": rules.everything,
     "random": rules.random,
     "exact": rules.exact,
-    "learned": rules.exact,
-    "q-learning": rules.exact,
+    "q-learning": q_learning,
 }
 
 
 def load_policy(scenario: Scenario) -> Policy:
-    """The policy that `edge.policy` names."""
+    """The policy that `edge.policy` names. It keeps no state, so devices and threads may share it."""
     name = scenario.edge.policy
+    if name == "learned":
+        return network.load(scenario.edge.network).learned
     return _BY_NAME.get(name) or _checked(name, plugins.load(name, "edge.policy", scenario.python_path))
 
 
 def network_hash(scenario: Scenario) -> str | None:
     """The SHA-256 of the network's file, or None if the scenario's policy uses no network."""
-    return None
+    return network.load(scenario.edge.network).sha256 if scenario.edge.policy == "learned" else None
 
 
 def _checked(name: str, function: Policy) -> Policy:
