@@ -1,9 +1,9 @@
 """How much sooner `mix` reaches the accuracy that `balance` has after 40 rounds of `cai2019`, in modelled time.
 
-    python benchmarks/mixing.py [--seeds 40] [--partition labels] [--choices]
+    python benchmarks/mixing.py [--only STUDY] [--seeds 40]
 
 It uses the product's planner, its choice of samples and its model, in one process. Each policy's best learning rate,
-and the ways of choosing samples that `--choices` compares, are tried on other seeds than those reported.
+and the ways of choosing samples that `choices` compares, are tried on other seeds than those reported.
 """
 
 import argparse
@@ -21,9 +21,9 @@ from sidelink_shared import lending, seeds
 from sidelink_shared.data.samples import Samples
 from sidelink_shared.models import build_model, prepare
 
-RATES = (0.01, 0.03, 0.05, 0.065, 0.08, 0.1)
-TUNING_SEEDS = range(1000, 1008)
-MOST_ROUNDS = 80  # a policy that is short of the target after these counts as a gain of 0
+RATES = (0.03, 0.05, 0.065, 0.08, 0.1)
+TUNING_SEEDS = range(1000, 1005)
+MOST_ROUNDS = 60  # a policy that is short of the target after these counts as a gain of 0
 POLICIES = {
     "balance": {},
     "mix": {"d2d.policy": "mix"},
@@ -108,33 +108,34 @@ def trials(partition: str, seed_list) -> Iterator[Trial]:
         trial.close()
 
 
-def best_rates(partition: str) -> tuple[float, float]:
-    """`balance`'s rate with the highest median accuracy, and the rate at which `mix` gets there soonest."""
-    targets = [[trial.target(rate) for rate in RATES] for trial in trials(partition, TUNING_SEEDS)]
-    balance_rate = RATES[np.median(targets, axis=0).argmax()]
-    gains = [[trial.gain("mix", rate, balance_rate) for rate in RATES] for trial in trials(partition, TUNING_SEEDS)]
-    return balance_rate, RATES[np.median(gains, axis=0).argmax()]
-
-
 def show(name: str, gains) -> None:
     low, median, high = np.quantile(gains, [0, 0.5, 1])
     print(f"  {name:<44} median {median:.2f}, range {low:.2f} to {high:.2f}", flush=True)
 
 
-def study(partition: str, seed_count: int) -> None:
-    balance_rate, mix_rate = best_rates(partition)
-    cases = [("mix", 0.05, 0.05), ("joint", 0.05, 0.05), ("mix", 0.01, 0.01), ("mix", mix_rate, balance_rate)]
+def compare(partition: str, seed_count: int, policies: list[str], rate: float, balance_rate: float) -> None:
     gains, targets, plans = [], [], []
     for trial in trials(partition, range(seed_count)):
-        gains.append([trial.gain(*case) for case in cases])
-        targets.append([trial.target(rate) for *_, rate in cases])
-        both = [trial.planned(policy)[1] for policy in ("balance", "mix")]
-        plans.append([(plan.samples_moved / sum(plan.held.values()), plan.transfer_s) for plan in both])
-    print(f"{partition}, {seed_count} seeds: times sooner than balance (the last row has each at its best rate)")
-    for case, column, target in zip(cases, np.transpose(gains), np.median(targets, axis=0), strict=True):
-        show("{} at {}, balance at {}".format(*case) + f" ({target:.3f})", column)
-    for policy, (moved, transfer_s) in zip(("balance", "mix"), np.median(plans, axis=0), strict=True):
+        gains.append([trial.gain(policy, rate, balance_rate) for policy in policies])
+        targets.append(trial.target(balance_rate))
+        made = [trial.planned(policy)[1] for policy in ("balance", *policies)]
+        plans.append([(plan.samples_moved / sum(plan.held.values()), plan.transfer_s) for plan in made])
+    print(f"{partition}, {seed_count} seeds: balance at {balance_rate} ends at {np.median(targets):.3f} (median)")
+    for policy, column in zip(policies, np.transpose(gains), strict=True):
+        show(f"{policy} at {rate}, times sooner", column)
+    for policy, (moved, transfer_s) in zip(("balance", *policies), np.median(plans, axis=0), strict=True):
         print(f"  {policy} moves {moved:.0%} of the samples in {transfer_s:.2f} s", flush=True)
+
+
+def best_rates() -> tuple[float, float]:
+    """The rate at which `mix` gets there soonest, and the one at which `balance` ends most accurate."""
+    targets = np.median([[trial.target(rate) for rate in RATES] for trial in trials("labels", TUNING_SEEDS)], axis=0)
+    balance_rate = RATES[targets.argmax()]
+    gains = [[trial.gain("mix", rate, balance_rate) for rate in RATES] for trial in trials("labels", TUNING_SEEDS)]
+    print(
+        f"rates {RATES}: balance ends at {targets.round(3)}, mix gains {np.median(gains, axis=0).round(2)}", flush=True
+    )
+    return RATES[np.median(gains, axis=0).argmax()], balance_rate
 
 
 def by_ink(pick):
@@ -165,15 +166,19 @@ def choices() -> None:
         show(name, column)
 
 
+STUDIES = {
+    "headline": lambda seed_count: compare("labels", seed_count, ["mix", "joint"], 0.05, 0.05),
+    "slow": lambda seed_count: compare("labels", seed_count, ["mix"], 0.01, 0.01),
+    "best": lambda seed_count: compare("labels", seed_count, ["mix"], *best_rates()),
+    "dirichlet": lambda seed_count: compare("dirichlet", seed_count, ["mix"], 0.05, 0.05),
+    "choices": lambda seed_count: choices(),
+}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--only", choices=list(STUDIES))
     parser.add_argument("--seeds", type=int, default=40)
-    parser.add_argument("--partition", choices=["labels", "dirichlet"], help="both by default")
-    parser.add_argument("--choices", action="store_true", help="compare ways of choosing samples instead")
     arguments = parser.parse_args()
     np.seterr(all="ignore")  # the highest rates diverge
-    if arguments.choices:
-        choices()
-    else:
-        for name in [arguments.partition] if arguments.partition else ["labels", "dirichlet"]:
-            study(name, arguments.seeds)
+    for study in [arguments.only] if arguments.only else STUDIES:
+        STUDIES[study](arguments.seeds)

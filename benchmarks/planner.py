@@ -15,6 +15,7 @@ from sidelink.scenarios import load
 from sidelink.setup import set_up
 from sidelink_server.planning.plan import Question
 from sidelink_server.planning.planner import make_plan, warm_up
+from watching import drawn_fleet
 
 NEAR = {"d2d.neighbours": 8}
 EDGE = {"edge.policy": "learned", "edge.energy_weight": 0.0}
@@ -37,8 +38,7 @@ CASES = {  # name: devices, settings, target in seconds
 
 
 def question(devices: int, settings: dict) -> Question:
-    group = {"count": devices, "clock_hz": {"uniform": [1e9, 3e9]}, "flops_per_cycle": {"choice": [8, 12, 16]}}
-    setup = set_up(load("cai2019", settings | {"devices": [group | {"samples": 60_000 // devices}]}))
+    setup = set_up(load("cai2019", settings | {"devices": drawn_fleet(devices, 60_000 // devices)}))
     return Question(setup.job, setup.profiles())
 
 
