@@ -117,5 +117,5 @@ def test_columns_that_are_nearly_all_zeros_give_the_plain_gradient(seed):
     batch = model.prepare(x, y)
     slack = np.maximum(0, 1 - (1 - 2 * y) * (x.astype(float) @ weights))
     gradient, loss = model.gradient(weights, batch)
-    assert batch.rare and loss == pytest.approx(slack @ slack / 2, rel=1e-5)
+    assert batch.rest.nnz and loss == pytest.approx(slack @ slack / 2, rel=1e-5)
     np.testing.assert_allclose(gradient, -(slack * (1 - 2 * y)) @ x, rtol=1e-4, atol=1e-3)

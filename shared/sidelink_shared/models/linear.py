@@ -5,41 +5,27 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from sidelink_shared.models.base import Model, Vector, check_weight_count
 
 Matrix = NDArray[np.float32]
-Positions = NDArray[np.intp]
+Columns = NDArray[np.intp]
 
-# With one output, a step takes as long as reading the features twice. A column that is nearly all zeros, as at the
-# rim of an image, is then quicker to read as a list. In a small batch, making the list costs more than it saves.
-_RARE_SHARE = 0.03
-_LISTED_FROM_SAMPLES = 1000
-
-
-class RareColumns:
-    """The values that are not zero in some columns, column by column. Each column must have one."""
-
-    def __init__(self, x: Matrix, columns: Positions) -> None:
-        places, self._rows = np.nonzero(x.take(columns, axis=1).T != 0)
-        self.columns, self._samples = columns, len(x)
-        self._column_of = columns[places]
-        self._values = x[self._rows, self._column_of]
-        self._starts = np.searchsorted(places, np.arange(len(columns)))
-
-    def outputs(self, weights: Vector) -> NDArray[np.floating]:
-        return np.bincount(self._rows, self._values * weights.take(self._column_of), self._samples)
-
-    def gradient(self, output_gradient: Vector) -> Vector:
-        return np.add.reduceat(self._values * output_gradient.take(self._rows), self._starts)
+# With one output, a step takes as long as reading the features twice. Columns that are mostly zeros, as at the rim of
+# an image, are then quicker in a sparse matrix. In a small batch, building one costs more than it saves.
+_SPARSE_SHARE = 0.12
+_SPARSE_FROM_SAMPLES = 1000
+_LINE = 16  # floats in a cache line. BLAS reads rows a tenth faster when each starts on one
 
 
 @dataclass(frozen=True)
 class Batch:
-    x: Matrix  # (samples, columns): only the columns that are neither rare nor zero throughout
-    columns: Positions
-    rare: RareColumns | None
     signs: Matrix  # (outputs, samples): +1 for the sample's own class, -1 for the others
+    x: Matrix  # (samples, columns)
+    columns: Columns  # the others are zero throughout, or are in `rest`
+    rest: sparse.csc_array | None = None  # (samples, all columns)
+    rest_transposed: sparse.csr_array | None = None  # the same memory; making the view takes as long as using it
 
 
 class Linear(Model):
@@ -58,24 +44,41 @@ class Linear(Model):
         x = x.reshape(len(x), math.prod(self.features))
         if self.bias:
             x = np.column_stack([x, np.ones(len(x), np.float32)])
-        dense, rare = x.any(axis=0), None
-        if self.shape[0] == 1 and len(x) >= _LISTED_FROM_SAMPLES:
-            listed = dense & (np.count_nonzero(x, axis=0) <= _RARE_SHARE * len(x))
-            if listed.any():
-                dense, rare = dense & ~listed, RareColumns(x, np.flatnonzero(listed))
-        columns = np.flatnonzero(dense)
         signs = np.where(y == np.arange(self.shape[0])[:, None], np.float32(1), np.float32(-1))
-        return Batch(x.take(columns, axis=1), columns, rare, signs)
+        if self.shape[0] == 1 and len(x) >= _SPARSE_FROM_SAMPLES:
+            return _partly_sparse(signs, x)
+        columns = np.flatnonzero(x.any(axis=0))
+        return Batch(signs, x.take(columns, axis=1), columns)
 
     def _outputs(self, weights: Vector, batch: Batch) -> Matrix:
         outputs = weights.reshape(self.shape).take(batch.columns, axis=1) @ batch.x.T
-        if batch.rare:
-            outputs += batch.rare.outputs(weights)
+        if batch.rest is not None:
+            outputs += batch.rest @ weights
         return outputs
 
     def _weight_gradient(self, output_gradient: Matrix, batch: Batch) -> Vector:
-        gradient = np.zeros(self.shape, np.float32)
+        if batch.rest_transposed is None:
+            gradient = np.zeros(self.shape, np.float32)
+        else:
+            gradient = (batch.rest_transposed @ output_gradient[0]).reshape(self.shape)
         gradient[:, batch.columns] = output_gradient @ batch.x
-        if batch.rare:
-            gradient[0, batch.rare.columns] = batch.rare.gradient(output_gradient[0])
         return gradient.ravel()
+
+
+def _partly_sparse(signs: Matrix, x: Matrix) -> Batch:
+    filled = x != 0
+    counts = filled.sum(axis=0, dtype=np.int32)
+    lines = math.ceil(np.count_nonzero(counts > _SPARSE_SHARE * len(x)) / _LINE)
+    columns = np.sort(np.argsort(-counts, kind="stable")[: lines * _LINE])
+    dense = x.take(columns, axis=1, out=_aligned(len(x), len(columns)), mode="clip")  # "raise" would copy it again
+    filled[:, columns] = False
+    if not (places := np.flatnonzero(filled)).size:
+        return Batch(signs, dense, columns)
+    rest = sparse.csc_array((x.take(places), np.array(np.divmod(places, x.shape[1]), np.int32)), shape=x.shape)
+    return Batch(signs, dense, columns, rest, rest.T)
+
+
+def _aligned(rows: int, columns: int) -> Matrix:
+    memory = np.empty(rows * columns + _LINE, np.float32)
+    start = -memory.ctypes.data // memory.itemsize % _LINE
+    return memory[start : start + rows * columns].reshape(rows, columns)
