@@ -14,7 +14,7 @@ from datetime import datetime
 import sidelink
 from watching import drawn_fleet
 
-FIFTY = {"devices": drawn_fleet(50, 1200), "model.flops_per_sample": 8e6, "training.rounds": 15}
+FIFTY = {"devices": drawn_fleet(50, 1200), "model.flops_per_sample": 8e6}
 CASES = {  # name: scenario, settings, the most that measured time may exceed modelled time
     "cai2019, no offloading": ("cai2019", {"d2d.policy": "off"}, 0.01),
     "cai2019": ("cai2019", {}, 0.01),

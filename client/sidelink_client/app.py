@@ -23,6 +23,7 @@ def _device(context: Context) -> Handler:
 
 @app.query("introduce")
 @app.query("survey")
+@app.query("dial")
 @app.query("lend")
 @app.query("assign")
 @app.train()

@@ -8,7 +8,7 @@ from flwr.app import Array, MetricRecord, RecordDict
 
 from sidelink_client import measure
 from sidelink_client.host import Host
-from sidelink_client.lender import Lender
+from sidelink_client.lender import Lender, dial
 from sidelink_client.shard import Borrowed, Refusal, Shard
 from sidelink_client.training import Outcome, Round
 from sidelink_client.work import Work
@@ -33,6 +33,7 @@ class Device:
         handlers = {
             orders.INTRODUCE: self._introduce,
             orders.SURVEY: self._survey,
+            orders.DIAL: self._dial,
             orders.LEND: self._lend,
             orders.ASSIGN: self._assign,
             orders.TRAIN: self._train,
@@ -60,7 +61,11 @@ class Device:
         ).content()
 
     def _survey(self, content: RecordDict) -> RecordDict:
-        return orders.Surveyed(d2d_bps=measure.peers_bps(self._host, orders.Survey.read(content).peers)).content()
+        return orders.Surveyed(d2d_bps=measure.peers_bps(self._host, orders.Peers.read(content).addresses)).content()
+
+    def _dial(self, content: RecordDict) -> RecordDict:
+        dial(self._host.caller, orders.Peers.read(content).addresses)
+        return orders.Body().content()
 
     def _lend(self, content: RecordDict) -> RecordDict:
         return Lender(self._host.job, self._shard, self._host.caller, orders.Lend.read(content)).lend().content()

@@ -1,5 +1,6 @@
 """Sending loans to other devices, each link held to its modelled rate."""
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from sidelink_shared.job import Job
 from sidelink_shared.wire import chunks, rpc
 from sidelink_shared.wire.orders import Deliveries, Delivery, Lend, Loan
 from sidelink_shared.wire.peer_pb2 import LoanChunk
+from sidelink_shared.wire.samples_pb2 import Filler
 
 _LEND = peer.SERVICE.methods_by_name["Lend"]
 _LANES = 8  # links that are really served at once; further links share these threads in turn
@@ -29,6 +31,17 @@ class _Sending:
     measured_s: float = 0.0
 
 
+def dial(caller: rpc.Caller, addresses: dict[str, str]) -> None:
+    """Open the links to these peers. One that fails is reported when its loan does."""
+
+    def knock(name: str) -> None:
+        with contextlib.suppress(grpc.RpcError):
+            caller.call(addresses[name], name, peer.SERVICE.methods_by_name["Probe"], Filler())
+
+    with ThreadPoolExecutor(_LANES) as pool:
+        list(pool.map(knock, addresses))
+
+
 class Lender:
     """Carries out one order."""
 
@@ -40,9 +53,11 @@ class Lender:
     def lend(self) -> Deliveries:
         sendings = self._choose()
         accepted = [sending for sending in sendings if not sending.failure]
-        lanes = 1 if self._job.scenario.runtime.clock == "virtual" else _LANES
-        with ThreadPoolExecutor(lanes) as pool:
-            list(pool.map(self._serve, [accepted[lane::lanes] for lane in range(min(lanes, len(accepted)))]))
+        if self._order.sent_at is None or self._job.scenario.runtime.clock == "host":
+            with ThreadPoolExecutor(_LANES) as pool:
+                list(pool.map(self._serve, [accepted[lane::_LANES] for lane in range(min(_LANES, len(accepted)))]))
+        else:  # on loopback a call waits for nothing but the CPU, so threads would only add to the work
+            self._serve(accepted)
         answer = Deliveries(loans=[self._delivery(sending) for sending in sendings])
         self._pacer.wait_until(max((sending.loan.end_s for sending in accepted if not sending.failure), default=0))
         return answer

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import numpy as np
 from google.protobuf.descriptor import MethodDescriptor
 
 from sidelink_client import edge_link, peer
@@ -17,8 +18,9 @@ from sidelink_shared.wire import rpc
 from sidelink_shared.wire.orders import Report
 from sidelink_shared.wire.samples_pb2 import Filler, Received
 
-_WARM_UP_S = 1.5  # after a rest, a boosted clock or a CPU limiter allows a burst that no long round keeps up
-_COMPUTE_S = 2.0  # long enough to span many turns of a CPU limiter
+_WINDOW_S = 1.0  # long enough to span many turns of a CPU limiter
+_FEWEST_WINDOWS, _MOST_WINDOWS = 5, 20
+_SETTLED = 0.01  # the standard error, as a share of the mean, at which a device has timed itself enough
 _LINK_S = 0.5
 _FIRST_PROBE_BYTES = 1 << 14
 _SPOT_CHECK_SAMPLES = 512
@@ -33,9 +35,7 @@ def gradient_cpu_s(host: Host, own: Samples) -> float:
 
 def profile(host: Host, modelled: Profile, own: Samples) -> tuple[Profile, float | None]:
     """The measured profile, and the FLOP/s of one edge core. Links are timed against the edge, beside the server."""
-    gradient_s_per_sample(host.model, host.job, own, _WARM_UP_S, clock.now)
-    seconds = gradient_s_per_sample(host.model, host.job, own, _COMPUTE_S, clock.now)
-    measured = {"flops_per_s": host.job.flops_per_sample / seconds}
+    measured = {"flops_per_s": _sustained_flops_per_s(host, own)}
     edge_flops_per_s = None
     if host.edge_address:
         try:
@@ -70,6 +70,19 @@ def updated(host: Host, old: Profile, report: Report) -> Profile:
     flops = host.job.flops_per_sample * report.samples * host.job.scenario.training.local_steps
     s_per_flop = _NEWEST_WEIGHT * report.measured_compute_s / flops + (1 - _NEWEST_WEIGHT) / old.flops_per_s
     return old.model_copy(update={"flops_per_s": 1 / s_per_flop})
+
+
+def _sustained_flops_per_s(host: Host, own: Samples) -> float:
+    """A throttled or shared CPU wanders for seconds at a time, so it is timed for longer than a steady one."""
+
+    def window() -> float:
+        return host.job.flops_per_sample / gradient_s_per_sample(host.model, host.job, own, _WINDOW_S, clock.now)
+
+    window()  # after a rest, a boosted clock or a CPU limiter allows a burst that no long round keeps up
+    speeds = [window() for _ in range(_FEWEST_WINDOWS)]
+    while len(speeds) < _MOST_WINDOWS and np.std(speeds, ddof=1) / np.sqrt(len(speeds)) > _SETTLED * np.mean(speeds):
+        speeds.append(window())
+    return float(np.mean(speeds))
 
 
 def _prober(host: Host, address: str, name: str, method: MethodDescriptor) -> Callable[[Filler], object]:

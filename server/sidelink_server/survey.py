@@ -40,7 +40,7 @@ class Survey:
         rates: dict[str, dict[str, float]] = {name: {} for name in names}
         for direction in (np.triu(allowed), np.tril(allowed)):
             bodies = {
-                name: orders.Survey(peers={names[peer]: known[names[peer]].address for peer in np.flatnonzero(row)})
+                name: orders.Peers(addresses={names[peer]: known[names[peer]].address for peer in np.flatnonzero(row)})
                 for name, row in zip(names, direction, strict=True)
                 if row.any() and name in self._roster.nodes
             }

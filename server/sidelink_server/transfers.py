@@ -30,9 +30,12 @@ def carry_out(
         )
         for move, (start_s, end_s) in zip(moves, turns, strict=True)
     ]
+    owners = [move.sender for move in moves]
+    if question.job.scenario.runtime.clock == "emulated":
+        _open_links(roster, _by_owner(roster, owners, loans))
     print(f"before round {question.first_round}: ordering {len(loans)} loans")  # to the server's log
     began = clock.now()
-    deliveries = _order(roster, epoch, ledger.lent(), [move.sender for move in moves], loans)
+    deliveries = _order(roster, epoch, ledger.lent(), owners, loans)
     account.measured_s += clock.now() - began
     tx_power_w = {profile.name: profile.tx_power_w for profile in question.profiles}
     latency_s, failed = question.job.scenario.world.latency_s, []
@@ -70,14 +73,26 @@ def deliver_again(roster: Roster, ledger: Ledger, epoch: int) -> bool:
     return len(ledger.entries) == len(entries)
 
 
+def _by_owner(roster: Roster, owners: list[str], loans: list[Loan]) -> dict[str, list[Loan]]:
+    """The loans of the owners that are still present."""
+    by_owner: dict[str, list[Loan]] = {}
+    for owner, loan in zip(owners, loans, strict=True):
+        if owner in roster.nodes:
+            by_owner.setdefault(owner, []).append(loan)
+    return by_owner
+
+
+def _open_links(roster: Roster, by_owner: dict[str, list[Loan]]) -> None:
+    """The model's links stand ready, so the host's cost of opening hundreds of them is no part of the transfer."""
+    peers = {owner: {loan.borrower: loan.address for loan in loans} for owner, loans in by_owner.items()}
+    roster.ask(orders.DIAL, {owner: orders.Peers(addresses=each) for owner, each in peers.items()}, orders.Body)
+
+
 def _order(
     roster: Roster, epoch: int, lent: dict[str, orders.Rows], owners: list[str], loans: list[Loan]
 ) -> list[Delivery]:
     """One delivery for each loan. A loan counts only if its owner reports as many distinct samples of its own."""
-    by_owner: dict[str, list[Loan]] = {}
-    for owner, loan in zip(owners, loans, strict=True):
-        by_owner.setdefault(owner, []).append(loan)
-    sent_at = roster.sent_at()
+    by_owner, sent_at = _by_owner(roster, owners, loans), roster.sent_at()
     bodies = {o: Lend(epoch=epoch, sent_at=sent_at, already_lent=lent.get(o, []), loans=by_owner[o]) for o in by_owner}
     results = {}
     for owner, answer in roster.ask(orders.LEND, bodies, Deliveries).items():

@@ -8,7 +8,8 @@ from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, Po
 from sidelink_shared.profile import Profile
 from sidelink_shared.wire.flower_records import filled
 
-INTRODUCE, SURVEY, LEND, ASSIGN, TRAIN = "query.introduce", "query.survey", "query.lend", "query.assign", "train"
+INTRODUCE, SURVEY, DIAL = "query.introduce", "query.survey", "query.dial"
+LEND, ASSIGN, TRAIN = "query.lend", "query.assign", "train"
 BAD_INPUT = 1000  # the code of an error reply that the user's own input caused, so that the run ends at once
 
 Rows = list[int]
@@ -41,8 +42,10 @@ class Introduction(Body):
     edge_flops_per_s: PositiveFloat | None = None  # of one core, where the device measured it
 
 
-class Survey(Body):
-    peers: dict[str, str]  # addresses by name
+class Peers(Body):
+    """Whose links to time, or only to open."""
+
+    addresses: dict[str, str]  # by name
 
 
 class Surveyed(Body):
