@@ -20,12 +20,14 @@ from sidelink.deploy.submitting import submit
 from sidelink.deploy.writing import deploy
 from sidelink.setup import set_up
 from sidelink_server.record.folder import claim
+from sidelink_shared import limits
 from sidelink_shared.blocks import gradient_s_per_sample
 from sidelink_shared.models import build_model
 
-CPU_PERCENT = {"slow": 20, "medium": 40, "fast": 60}  # together they leave Flower most of a second core
-UPLINK_BPS, D2D_BPS = 20e6, 4e6
-SAMPLES = 3000
+# cpulimit wanders by about four points whatever the limit, so lower ones would measure it and not the emulator.
+CPU_PERCENT = {"slow": 25, "medium": 45, "fast": 70}
+UPLINK_BPS, D2D_BPS = 20e6, 2e6
+SAMPLES = 1000  # few, because real devices would not share a cache as these do
 # After a rest, cpulimit lets about 0.4 s of CPU time through unchecked, so a round needs many times that.
 ROUND_CPU_S = 8.0
 ROUNDS = {"off": 2, "balance": 3}
@@ -33,9 +35,10 @@ GAIN_TARGET, ERROR_TARGET = 1.5, 0.15
 
 
 def workload() -> sidelink.Scenario:
-    """Softmax regression on MNIST, with as many steps as take this host ROUND_CPU_S. Stated speeds are all equal."""
+    """The example MLP on MNIST, with as many steps as take this host ROUND_CPU_S. Stated speeds are all equal."""
     tree: dict[str, Any] = {
-        "model": {"kind": "softmax"},
+        "model": {"kind": "numpy_mlp:MLP"},
+        "python_path": [str(Path(__file__).resolve().parents[1] / "examples")],
         "d2d": {"replan": False},
         "runtime": {"clock": "host", "min_devices": len(CPU_PERCENT)},
         "devices": [{"name": name, "clock_hz": 1e9, "samples": SAMPLES} for name in CPU_PERCENT],
@@ -43,7 +46,7 @@ def workload() -> sidelink.Scenario:
     setup = set_up(sidelink.load(tree))
     model = build_model(setup.job.scenario, setup.job.shape)
     step_s = SAMPLES * gradient_s_per_sample(model, setup.job, setup.split.shards[0], 1.0, time.process_time)
-    return sidelink.load(tree, {"training.local_steps": round(ROUND_CPU_S / step_s)})
+    return sidelink.load(tree, {"training.local_steps": min(round(ROUND_CPU_S / step_s), limits.LOCAL_STEPS)})
 
 
 def measure(scenario: sidelink.Scenario, policy: str, server: str, out: Path) -> Run:

@@ -54,7 +54,7 @@ class Blocks:
 def gradient_s_per_sample(
     model: Model, job: Job, samples: Samples | None, for_s: float, timer: Callable[[], float]
 ) -> float:
-    """Time gradients for at least `for_s`. With no samples at hand, random ones of the right shape stand in."""
+    """Time gradient steps for at least `for_s`. With no samples at hand, random ones of the right shape stand in."""
     rng = seeds.stream(job.scenario.seed, "weights")
     weights = model.initial_weights(rng)
     if not samples:
@@ -65,8 +65,9 @@ def gradient_s_per_sample(
     blocks = Blocks(model, job.scenario)
     blocks.put(0, samples)
     blocks.gradient(weights, picks)
-    began, done = timer(), 0
+    began, done, each = timer(), 0, min(batch_size or len(samples), len(samples))
     while not done or timer() - began < for_s:
-        blocks.gradient(weights, picks)
-        done += min(batch_size or len(samples), len(samples))
+        gradient, _ = blocks.gradient(weights, picks)
+        model.step(weights, (gradient / each).astype(np.float32), job.scenario.training.learning_rate)
+        done += each
     return (timer() - began) / done
