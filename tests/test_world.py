@@ -82,3 +82,12 @@ def test_no_new_plan_where_the_transfer_costs_more_than_it_gains(run_small):
     change = {"world.changes": [{"device": "slow", "round": 4, "cpu_factor": 0.5}], "devices.*.d2d_bps": 100}
     run = run_small(change)
     assert run.events == [] and run.rounds[-1]["modelled_s"] == pytest.approx(2, rel=1e-3)
+
+
+def test_staying_is_not_charged_again_for_blocks_that_the_edge_holds(run_small):
+    """Uploads take longer than a round here, so only a plan that forgot them would pay for them twice."""
+    change = {"world.changes": [{"device": "slow", "round": 6, "cpu_factor": 0.7}], "devices.*.uplink_bps": 2e4}
+    settings = change | {"edge.policy": "exact", "edge.cores": 4, "training.rounds": 24}
+    replanning, staying = (run_small(settings | {"d2d.replan": replan}) for replan in (True, False))
+    assert staying.summary["components_offloaded"] > 0
+    assert replanning.summary["modelled_s"] <= staying.summary["modelled_s"]

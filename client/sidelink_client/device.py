@@ -15,7 +15,7 @@ from sidelink_client.work import Work
 from sidelink_shared.data.samples import Samples
 from sidelink_shared.errors import InputError
 from sidelink_shared.fleet import DeviceSpec
-from sidelink_shared.offload.steps import Offloader
+from sidelink_shared.offload.steps import Offloader, parse_placement
 from sidelink_shared.own_samples import describe
 from sidelink_shared.wire import orders
 from sidelink_shared.wire.flower_records import filled, weights_record
@@ -87,7 +87,7 @@ class Device:
         else:
             work = Work(host, self._spec, held, movable)
         if order.at_edge:
-            offloader.at_edge = np.array(list(order.at_edge)) == "1"
+            offloader.at_edge = parse_placement(order.at_edge)
         self._assigned = (order.epoch, work, offloader)
         counts = np.bincount(held.labels, minlength=host.job.shape.labels).tolist()
         told = counts if self._shard.may_tell_label_counts else None

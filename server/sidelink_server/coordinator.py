@@ -22,7 +22,7 @@ from sidelink_shared.wire.orders import Assign, Assigned, Report
 
 _DRIFT = 0.1  # of a round: a smaller change in one device's time is not worth a new plan
 _WORTHWHILE = 0.02  # of the time left: a smaller gain is within the noise of the estimates
-_HARNESS_S = 0.0005  # roughly what one device's messages cost the host in one round
+_EXCHANGE_S = 0.0005  # roughly what a message and its reply cost the host
 
 
 class Standing(BaseModel):
@@ -108,7 +108,8 @@ class Coordinator:
     def _follow_drift(self, first_round: int, account: Transfers) -> bool:
         """Change the plan if its gain over the rounds left exceeds its transfer. True if that went wrong."""
         question = self._question(first_round)
-        plan, staying_s = make_plan(question), forecast_s(question, question.delivered, self.now.shares)
+        plan = make_plan(question)
+        staying_s = forecast_s(question, question.delivered, self.now.shares, self.now.at_edge)
         if plan.modelled_s > (1 - _WORTHWHILE) * staying_s:
             return False
         gain = f"{plan.modelled_s:.4g} s for the rounds left, against {staying_s:.4g} s"
@@ -148,7 +149,8 @@ class Coordinator:
             return
         totals.planned_s, totals.baseline_s = plan.modelled_s, plan.baseline_s
         steps, known = self._job.scenario.training.local_steps, self._roster.known
-        work_s = sum(_HARNESS_S + steps * held * known[name].host_s_per_sample for name, held in plan.held.items())
+        work_s = sum(steps * held * known[name].host_s_per_sample for name, held in plan.held.items())
+        work_s += _EXCHANGE_S * (len(plan.held) + steps * len(plan.edge_flops_per_s))
         needed_s, allowed_s = work_s / (os.cpu_count() or 1), max(plan.round_s.values()) / runtime.speed
         if runtime.clock == "emulated" and self._roster.local and needed_s > allowed_s:
             self._recorder.event(

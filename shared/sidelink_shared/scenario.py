@@ -207,6 +207,12 @@ class Scenario(Section):
     def device_count(self) -> int:
         return sum(group.count for group in self.devices)
 
+    @property
+    def steady(self) -> bool:
+        """Whether every device keeps its speeds and takes part in every round."""
+        world, traced = self.world, any(group.uplink_trace for group in self.devices)
+        return not (world.fading != "none" or world.cpu_jitter or world.dropout or world.changes or traced)
+
     @model_validator(mode="after")
     def _fleet_size(self) -> Self:
         if self.device_count > limits.DEVICES:

@@ -50,12 +50,12 @@ def meng2019(out: OutOption = None, seed: SeedOption = 0, json: JsonOption = Fal
 
 
 def _show_cai(result: "cai.Reproduction") -> None:
-    from sidelink.reproduce.cai2019 import METHODS, STATED_ROUNDS
+    from sidelink.reproduce.cai2019 import STATED_ROUNDS
 
-    table = figures_table("method", "rounds", "modelled s", "measured s", "gain", "accuracy", "paper")
+    table = figures_table("D2D", "rounds", "modelled s", "measured s", "gain", "accuracy", "paper")
     for point in result.points:
         table.add_row(
-            METHODS[point.policy][0],
+            point.policy,
             str(point.rounds),
             f"{point.modelled_s:.2f}",
             f"{point.measured_s:.2f}",

@@ -109,7 +109,8 @@ def show(result: "Run", json: bool) -> None:
         "overhead": summary["clock"] != "virtual"
         and f"{summary['overhead_s']:.3g} s of it in messages and polling, beyond each round's slowest device",
         "gain": baseline_s
-        and f"{baseline_s / summary['modelled_s']:.2f} times, against {baseline_s:.4g} s modelled with no offloading",
+        and f"{baseline_s / summary['modelled_s']:.2f} times, against {baseline_s:.4g} s modelled with no offloading"
+        + ("" if summary["steady_world"] else " in a steady world; `sidelink compare` runs both in this one"),
         "moved": f"{summary['samples_moved']:,} samples between devices, "
         f"{summary['components_offloaded']:,} components to the edge",
         "energy": f"{summary['energy_j']:.4g} J",

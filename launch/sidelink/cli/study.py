@@ -97,7 +97,7 @@ def _show(study: "Study", report: bool, json: bool) -> None:
         facts = {"kind": study.kind, "folder": str(study.folder), "report": path, "clocks": study.clocks}
         print_json(facts | {"target": study.target, "notes": study.notes, "table": study.table, "runs": study.runs})
     else:
-        table = figures_table("", *(column.heading.lower().replace(" ", "\n", 1) for column in tables.COLUMNS.values()))
+        table = figures_table("", *(column.heading.replace(" ", "\n", 1) for column in tables.COLUMNS.values()))
         for row in tables.in_words(study):
             table.add_row(*row)
         console().print(f"{study.name}: {', '.join(study.clocks)}", table, "")

@@ -78,7 +78,8 @@ def _tiles(summary: dict[str, Any]) -> list[Tile]:
     origin = "estimated" if summary.get("compute_is_estimate") else "modelled"
     gain = "compute is an estimate" if summary.get("compute_is_estimate") else ""
     if baseline_s and modelled_s and summary["status"] == "complete":
-        gain = f"{text.number(baseline_s)} s with no offloading: gain {baseline_s / modelled_s:.2f}"
+        gain = f"{text.number(baseline_s)} s with no offloading"
+        gain += f": gain {baseline_s / modelled_s:.2f}" if summary["steady_world"] else ", in a steady world"
     idle, rounds = idle_share(summary), text.count(summary["rounds_done"], "round")
     moved = f"with {summary['samples_moved']:,} samples moved"
     return [

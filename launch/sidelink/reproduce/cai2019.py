@@ -123,6 +123,7 @@ def _draw_rounds(arms: Arms, figure: Figure) -> None:
         for rounds, x, each in zip(ROUNDS, at_s, accuracy, strict=True):
             axes.annotate(str(rounds), (x, each.mean), (5, -12), textcoords="offset points", color=colour)
     curves.against_time(axes, f"Final accuracy after {ROUNDS[0]} to {ROUNDS[-1]} rounds, each planned afresh")
+    axes.set_ymargin(0.12)
     _finish_accuracy(axes, arms)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from sidelink_server.planning.network import Pace
 from sidelink_server.planning.plan import Floats, Ints, Move, Question
 from sidelink_shared.offload.policies import load_policy
-from sidelink_shared.offload.steps import Offloader, Speeds
+from sidelink_shared.offload.steps import Offloader, Speeds, parse_placement
 from sidelink_shared.offload.task import Policy
 from sidelink_shared.profile import broadcast_s
 
@@ -38,8 +38,9 @@ class Forecaster:
     A table stops once every device has settled: its last column stands for all later rounds too.
     """
 
-    def __init__(self, question: Question) -> None:
-        self.question, self.job = question, question.job
+    def __init__(self, question: Question, at_edge: Mapping[str, str] | None = None) -> None:
+        """`at_edge` has the blocks that devices have uploaded, which count only while their shards stay as they are."""
+        self.question, self.job, self._at_edge = question, question.job, at_edge or {}
         self.down_s = broadcast_s(self.job, question.profiles)
         scenario = self.job.scenario
         #: What a round costs a device that holds any sample: the broadcast and its upload.
@@ -86,6 +87,7 @@ class Forecaster:
     def _simulate(self, device: int, pinned: int, movable: int, share: float) -> list[float]:
         profile = self.question.profiles[device]
         offloader = Offloader(self.job, profile, self._policy, pinned, movable, share, self.down_s)
+        offloader.at_edge = parse_placement(self._at_edge.get(profile.name, ""))
         speeds = Speeds(profile.flops_per_s, profile.uplink_bps)
         steps, overhead_s = offloader.steps_per_round, float(self.overhead_s[device])
         rounds_s = []
@@ -102,12 +104,17 @@ class Forecaster:
         return rounds_s
 
 
-def forecast_s(question: Question, moves: Iterable[Move], edge_flops_per_s: Mapping[str, float]) -> float:
+def forecast_s(
+    question: Question,
+    moves: Iterable[Move],
+    edge_flops_per_s: Mapping[str, float],
+    at_edge: Mapping[str, str] | None = None,
+) -> float:
     """The modelled time of rounds `first_round` to the last under these loans and shares, without the transfer.
 
     Loans to or from a device that is not present have ended, and are ignored.
     """
-    forecaster = Forecaster(question)
+    forecaster = Forecaster(question, at_edge)
     shares = np.array([edge_flops_per_s.get(profile.name, 0.0) for profile in question.profiles])
     shares *= question.each("uses_edge") * question.job.edge_on
     return forecaster.total_s(forecaster.table(holdings(question, standing(question, moves)), shares))

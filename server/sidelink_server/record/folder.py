@@ -52,6 +52,7 @@ def begin(folder: Path, job: Job) -> None:
         raise InputError(f"{folder}: another run has just taken this folder") from None
     files.write_text(folder / "scenario.toml", scenario_file.dumps(job.scenario))
     facts = {"clock": runtime.clock, "speed": runtime.speed, "rounds": job.scenario.training.rounds}
+    facts |= {"steady_world": job.scenario.steady}
     facts |= {"compute_is_estimate": job.scenario.app is not None} | ({"rounds": 0} if job.scenario.app else {})
     origin = {"versions": _versions(), "host": _host(), "hashes": hashes(job)}
     status = {"format": FORMAT, "status": "interrupted", "error": None}

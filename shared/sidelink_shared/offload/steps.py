@@ -30,6 +30,10 @@ def placement_text(placement: Placement) -> str:
     return "".join("01"[on_edge] for on_edge in placement.tolist())
 
 
+def parse_placement(text: str) -> Placement:
+    return np.array(list(text)) == "1" if text else ALL_LOCAL
+
+
 def steps_per_pass(job: Job, samples: int) -> int:
     batch_size = job.scenario.training.batch_size
     return math.ceil(samples / batch_size) if batch_size and samples else 1
