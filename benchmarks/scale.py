@@ -3,7 +3,8 @@
     python benchmarks/scale.py [TEXT]      only the cases whose name holds TEXT
 
 Fleets have cai2019's radio and model, drawn positions and clocks, eight neighbours, and 60 MNIST samples a device.
-Time is the whole command's, with the report. Memory is the PSS of all its processes, sampled once a second.
+Time is the whole command's, with the report. Memory is the PSS of all its processes, sampled once a second:
+its peak, and its level early and late in the rounds.
 """
 
 import statistics
@@ -17,8 +18,9 @@ from watching import SIDELINK, drawn_fleet, watch
 
 EDGE = {"edge.policy": "learned", "edge.energy_weight": 0.0}
 CASES = {  # name: devices, rounds, settings
-    "100 devices, 40 rounds": (100, 40, {}),
-    "100 devices, 400 rounds": (100, 400, {}),
+    "100 devices in 100 processes, 40 rounds": (100, 40, {}),
+    "100 devices in 8 processes, 40 rounds": (100, 40, {"runtime.processes": 8}),
+    "100 devices in 8 processes, 400 rounds": (100, 400, {"runtime.processes": 8}),
     "1,000 devices, 40 rounds": (1000, 40, {}),
     "1,000 devices, 400 rounds": (1000, 400, {}),
     "1,000 devices, 40 rounds, mix and edge": (1000, 40, EDGE | {"d2d.policy": "mix"}),

@@ -33,6 +33,8 @@ class Work:
             self._position[members] = np.arange(len(members))
             together = members[-1] - members[0] + 1 == len(members)
             self._blocks.put(block, held[members[0] : members[-1] + 1] if together else held[members])
+        if _FIRST in self._blocks.samples and steps_per_pass(host.job, len(held)) == 1:
+            self._blocks.batch(_FIRST)  # now, or the first step would seem slow
         self.edge = EdgeLink(host.job, spec.name, self._blocks, host.caller, host.edge_address or "")
         self.edge_failure: str | None = None
         self._knock: Future[bool] | None = None

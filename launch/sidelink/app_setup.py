@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sidelink.setup import Setup
+from sidelink.setup import Setup, check_traces
 from sidelink_shared import fleet
 from sidelink_shared.data.samples import Samples, Shape
 from sidelink_shared.data.split import Split
@@ -13,7 +13,6 @@ from sidelink_shared.errors import InputError
 from sidelink_shared.flower_project import is_finite, read_project
 from sidelink_shared.job import Job
 from sidelink_shared.scenario import Scenario
-from sidelink_shared.world import load_trace
 
 _REPLACED_SECTIONS = ("data", "model", "training", "strategy", "d2d", "edge")
 
@@ -31,10 +30,7 @@ def set_up_app(scenario: Scenario) -> Setup:
     app = scenario.app.model_copy(update={"run_config": stated})
     scenario = fleet.pinned(scenario).model_copy(update={"app": app})
     devices = fleet.devices(scenario)
-    load_trace.cache_clear()
-    for device in devices:
-        if device.uplink_trace:
-            load_trace(device.uplink_trace)
+    check_traces(devices)
     shape, no_rows = Shape((), "float32", ()), np.empty(0, np.int64)
     split = Split([], Samples(np.empty(0, np.float32), no_rows, no_rows), shape, project.sha256())
     job = Job(scenario=scenario, shape=shape, data_hash=split.hash, flops_per_sample=0, sample_bits=0, model_bits=0)

@@ -9,7 +9,7 @@ from sidelink.app_setup import app_overrides, set_up_app
 from sidelink.following import Follower, Watcher
 from sidelink.local import capacity, launcher, process
 from sidelink.results import Run, read_run
-from sidelink.scenarios import ScenarioLike, load
+from sidelink.scenarios import ScenarioLike, clock_overrides, load
 from sidelink.setup import set_up
 from sidelink_server.record import folder as run_folder
 from sidelink_shared import clock as clocks
@@ -36,10 +36,7 @@ def run(
     """
     commanded_at = clocks.now()
     with process.supervisor() as supervisor:
-        flags = {
-            key: value for key, value in {"runtime.clock": clock, "runtime.speed": speed}.items() if value is not None
-        }
-        loaded = load(scenario, {**app_overrides(app), **(overrides or {}), **flags})
+        loaded = load(scenario, {**app_overrides(app), **(overrides or {}), **clock_overrides(clock, speed)})
         return start(supervisor, loaded, out, report, watcher, commanded_at)
 
 

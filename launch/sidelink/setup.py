@@ -65,11 +65,15 @@ def set_up(scenario: Scenario) -> Setup:
     return Setup(job, devices, split, weights)
 
 
-def _check_parts(scenario: Scenario, devices: tuple[DeviceSpec, ...]) -> None:
-    """Load what the run's processes will load, so that a fault in it is found before there is a run folder."""
-    load_trace.cache_clear()
+def check_traces(devices: tuple[DeviceSpec, ...]) -> None:
+    load_trace.cache_clear()  # a file may have changed since this process last ran
     for trace in {device.uplink_trace for device in devices if device.uplink_trace}:
         load_trace(trace)
+
+
+def _check_parts(scenario: Scenario, devices: tuple[DeviceSpec, ...]) -> None:
+    """Load what the run's processes will load, so that a fault in it is found before there is a run folder."""
+    check_traces(devices)
     load_policy(scenario)
     if ":" in scenario.d2d.policy:
         plugins.load(scenario.d2d.policy, "d2d.policy", scenario.python_path)

@@ -54,15 +54,14 @@ class Training:
             raise self._diverged(f"the test loss went from {self.first_score.loss:.3g} to {score.loss:.3g}")
         self.weights = weights
         samples = sum(reports[name].samples for name in losses)
+        summed_loss = sum(reports[name].samples * loss for name, loss in losses.items())
         return Finished(
             round=round_,
             reports=reports,
             modelled_s=max(report.modelled_s for report in reports.values()),
             measured_s=measured_s,
             score=score,
-            train_loss=sum(reports[name].samples * loss for name, loss in losses.items()) / samples
-            if samples
-            else None,
+            train_loss=summed_loss / samples if samples else None,
             averaged=len(losses),
         )
 

@@ -38,15 +38,19 @@ class Blocks:
             loss += batch_loss
         return total, loss
 
+    def batch(self, block: int) -> Any:
+        """The whole block, laid out for the model once."""
+        if block not in self._batches:
+            self._batches[block] = prepare(self._model, self._scenario, self.samples[block])
+        return self._batches[block]
+
     def _prepared(self, picks: Picks) -> Iterable[Any]:
         picked = []
         for block, positions in picks.items():
-            if positions is not None:
+            if positions is None:
+                yield self.batch(block)
+            else:
                 picked.append(self.samples[block][positions])
-                continue
-            if block not in self._batches:
-                self._batches[block] = prepare(self._model, self._scenario, self.samples[block])
-            yield self._batches[block]
         if picked:
             yield prepare(self._model, self._scenario, Samples.join(picked))
 

@@ -208,10 +208,17 @@ class Scenario(Section):
         return sum(group.count for group in self.devices)
 
     @property
+    def own_modules(self) -> list[str]:
+        """The top-level modules and packages that are named in a `module:attr`."""
+        names = (self.model.kind, self.d2d.policy, self.edge.policy, self.strategy.name)
+        return sorted({name.partition(":")[0].partition(".")[0] for name in names if ":" in name})
+
+    @property
     def steady(self) -> bool:
         """Whether every device keeps its speeds and takes part in every round."""
         world, traced = self.world, any(group.uplink_trace for group in self.devices)
-        return not (world.fading != "none" or world.cpu_jitter or world.dropout or world.changes or traced)
+        drawn = world.fading != "none" or world.cpu_jitter or world.dropout
+        return not (drawn or world.changes or traced or self.runtime.clock == "host")
 
     @model_validator(mode="after")
     def _fleet_size(self) -> Self:

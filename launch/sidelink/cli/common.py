@@ -34,11 +34,10 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object 
 def load_scenario(
     source: str, settings: list[str] | None, clock: Clock | None = None, speed: float | None = None
 ) -> "Scenario":
-    from sidelink.scenarios import load
+    from sidelink.scenarios import clock_overrides, load
     from sidelink_shared.scenario_file import parse_settings
 
-    flags = {"runtime.clock": clock and clock.value, "runtime.speed": speed}
-    return load(source, parse_settings(settings or []) | {k: v for k, v in flags.items() if v is not None})
+    return load(source, parse_settings(settings or []) | clock_overrides(clock and clock.value, speed))
 
 
 def console(stderr: bool = False) -> "Console":

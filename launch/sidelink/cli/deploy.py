@@ -38,7 +38,7 @@ def deploy(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path("deployment"),
     json: JsonOption = False,
 ) -> None:
-    """Write a folder for each real machine: data, keys and a start script."""
+    """Write each real machine's data, keys and start script."""
     from sidelink.deploy import writing
 
     loaded = load_scenario(scenario, settings, clock, speed)
@@ -80,7 +80,7 @@ def submit(
 
 
 def device(folder: FolderArg = Path()) -> None:
-    """Hold a device's samples and serve its peers, beside a SuperNode."""
+    """Serve a deployment's device, beside its SuperNode."""
     from sidelink.deploy import hosts
 
     hosts.serve_device(folder, typer.echo)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from sidelink.offloader.evaluation import Evaluation
 
-app = typer.Typer(help="Train the edge offloader's network, or score it against the optimum.", no_args_is_help=True)
+app = typer.Typer(help="Train or score the edge offloader's network.", no_args_is_help=True)
 
 SeedOption = Annotated[int, typer.Option(help="Decides every random draw.")]
 

@@ -14,7 +14,7 @@ MOST_ROWS = 20
 
 
 def plan(scenario: ScenarioArg = "default", settings: SetOption = None, json: JsonOption = False) -> None:
-    """Show which samples would move, and the predicted gain, without running."""
+    """Show the plan and its predicted gain, without running."""
     from sidelink import planning
 
     result = planning.plan(load_scenario(scenario, settings))

@@ -20,7 +20,7 @@ def report(
     figures: Annotated[bool, typer.Option("--figures", help="Also save each figure as PNG and PDF.")] = False,
     json: JsonOption = False,
 ) -> None:
-    """Write the HTML report of a run or a study, or of several side by side."""
+    """Write the HTML report of runs or studies."""
     from sidelink.report import write_report
     from sidelink.report.page import figures_folder
 

@@ -47,7 +47,10 @@ def compare(
     report: ReportOption = True,
     json: JsonOption = False,
 ) -> None:
-    """Set no offloading, dropping stragglers, D2D, the edge and both side by side."""
+    """Set five methods side by side.
+
+    They are no offloading, dropping stragglers, D2D, the edge, and both.
+    """
     from sidelink.study import comparing
 
     shared = {"seeds": seeds, "target": target, "speed": speed, "out": out, "report": report}

@@ -143,8 +143,7 @@ def _as_in_scenario(spec: DeviceSpec) -> Sharing:
 
 def _copy_code(scenario: Scenario, target: Path) -> None:
     """The modules and packages that the scenario names, unless they are installed. Only their .py files travel."""
-    references = (scenario.model.kind, scenario.d2d.policy, scenario.edge.policy, scenario.strategy.name)
-    for module in {reference.partition(":")[0].partition(".")[0] for reference in references if ":" in reference}:
+    for module in scenario.own_modules:
         if found := PathFinder.find_spec(module, [str(entry) for entry in scenario.python_path]):
             source = Path(next(iter(found.submodule_search_locations or [str(found.origin)])))
             for path in list(source.rglob("*.py")) if source.is_dir() else [source]:

@@ -16,7 +16,7 @@ from sidelink_shared.offload.features import features, largest_first
 from sidelink_shared.offload.q_learning import q_learning
 from sidelink_shared.offload.task import BITS, Task
 
-NEEDS_TORCH = "needs PyTorch: pip install 'sidelink[torch]'"
+NEEDS_TORCH = "needs PyTorch: pip install torch torchvision"
 MAX_TASKS, MAX_EPOCHS = 2_000_000, 10_000
 TASKS_AT_ONCE = 256
 

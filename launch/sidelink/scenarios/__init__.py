@@ -32,5 +32,10 @@ def load(source: ScenarioLike = "default", overrides: Mapping[str, Any] | None =
     raise InputError(f"{source}: no such file, and not a built-in scenario ({', '.join(BUILT_IN)})")
 
 
+def clock_overrides(clock: str | None, speed: float | None) -> dict[str, Any]:
+    """`--clock` and `--speed`, where given, as the keys that they stand for."""
+    return {key: value for key, value in {"runtime.clock": clock, "runtime.speed": speed}.items() if value is not None}
+
+
 def _built_in(name: str) -> dict[str, Any]:
     return tomllib.loads(BUILT_IN[name].read_text(encoding="utf-8"))

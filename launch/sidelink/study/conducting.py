@@ -13,7 +13,7 @@ from typing import Any
 from sidelink.following import Watcher
 from sidelink.report import write_report
 from sidelink.running import resume, run
-from sidelink.scenarios import ScenarioLike, load
+from sidelink.scenarios import ScenarioLike, clock_overrides, load
 from sidelink.study import identity, tables
 from sidelink.study.manifest import Cell, Entry, Kind, Manifest, is_study
 from sidelink.study.results import Study, check_target, read_study
@@ -68,8 +68,7 @@ def load_base(
     source: ScenarioLike, overrides: Mapping[str, Any] | None, clock: ClockName | None, speed: float | None
 ) -> Scenario:
     """The clock is virtual unless the call asks for another, or for a speed."""
-    flags = {"runtime.clock": clock, "runtime.speed": speed}
-    asked = {**(overrides or {}), **{key: value for key, value in flags.items() if value is not None}}
+    asked = {**(overrides or {}), **clock_overrides(clock, speed)}
     return load(source, {"runtime.clock": "emulated" if "runtime.speed" in asked else "virtual"} | asked)
 
 

@@ -41,10 +41,7 @@ def _runtime_code() -> list[str]:
 def _own_code(scenario: Scenario) -> Iterator[Path]:
     """The package of each `module:attr`, or the Python files beside a lone module, but not the running script."""
     script = getattr(sys.modules["__main__"], "__file__", None)
-    for reference in (scenario.model.kind, scenario.d2d.policy, scenario.edge.policy, scenario.strategy.name):
-        if ":" not in reference:
-            continue
-        module = sys.modules[reference.partition(":")[0].partition(".")[0]]
+    for module in (sys.modules[name] for name in scenario.own_modules):
         for folder in getattr(module, "__path__", ()):
             yield from Path(folder).rglob("*.py")
         if file := getattr(module, "__file__", None):

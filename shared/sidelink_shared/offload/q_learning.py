@@ -79,9 +79,8 @@ def learn(worth: Floats, draws: Draws) -> Floats:
         best_action = table.take(state, axis=0).argmax(axis=-1)
         action = np.where(age < explores_until, random_action, best_action)
         after = state ^ (1 << action)
-        future = np.maximum(
-            entries[after * COMPONENTS + table.take(after, axis=0).argmax(axis=-1)], 0
-        )  # stopping is worth 0
+        next_action = table.take(after, axis=0).argmax(axis=-1)
+        future = np.maximum(entries[after * COMPONENTS + next_action], 0)  # stopping is worth 0
         entries[state * COMPONENTS + action] = worth[after] - worth[state] + DISCOUNT * future  # Meng eq. 6
         state, ended = after, ends_episode[after]
     return table.reshape(tasks, STATES, COMPONENTS)
