@@ -4,10 +4,9 @@
 
 Fleets have cai2019's radio and model, drawn positions and clocks, eight neighbours, and 60 MNIST samples a device.
 Time is the whole command's, with the report. Memory is the PSS of all its processes, sampled once a second:
-its peak, and its level early and late in the rounds.
+its peak, and its level a quarter and three quarters of the way through.
 """
 
-import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -37,8 +36,7 @@ def measure(name):
         _, took_s, memory = watch(command, every_s=1)
         run = sidelink.read_run(f"{scratch}/run")
         ends_s = [row["wall_s"] for row in run.rounds]
-    training = memory[int(ends_s[1]) + 1 : int(ends_s[-1]) - 1] or [0]
-    early, late = (statistics.median(part) / 2**20 for part in (training[:3], training[-3:]))
+    early, late = (memory[int(share * len(memory))] / 2**20 for share in (0.25, 0.75))
     round_ms = 1000 * (ends_s[-1] - ends_s[0]) / rounds
     print(
         f"{name:<40}{took_s:>8.1f}{ends_s[0]:>11.1f}{round_ms:>10.1f}{max(memory) / 2**20:>10.0f}"

@@ -19,7 +19,7 @@ from sidelink_shared import plugins, seeds
 from sidelink_shared.errors import InputError, RunError, SidelinkError, explain
 from sidelink_shared.models.base import Vector
 from sidelink_shared.scenario import Scenario
-from sidelink_shared.wire.flower_records import weights_record
+from sidelink_shared.wire.flower_records import to_numpy, weights_record
 
 # Flower's defaults want two nodes, and would wait for them for ever.
 _NODE_MINIMUMS = {"min_train_nodes": 1, "min_available_nodes": 1}
@@ -71,7 +71,7 @@ def aggregate(strategy: Strategy, round_: int, replies: Iterable[Message]) -> Ve
             return None
         if (shapes := [tuple(array.shape) for array in arrays.values()]) != [shape]:
             raise ValueError(f"aggregate_train should give one array of shape {shape}, not {shapes}")
-        return arrays.to_numpy_ndarrays()[0].astype(np.float32, copy=False)
+        return to_numpy(*arrays.values()).astype(np.float32, copy=False)
 
 
 class _FixedNodes:

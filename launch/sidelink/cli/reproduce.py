@@ -29,7 +29,7 @@ def cai2019(
     from sidelink.reproduce.cai2019 import reproduce
 
     with StudyProgress() as progress:
-        result = reproduce(out, seeds, clock and clock.value, speed, progress)
+        result = reproduce(out, seeds, clock.value if clock else None, speed, progress)
     if json:
         print_json(asdict(result))
     else:

@@ -1,8 +1,11 @@
 """What each process of a local run does. `announce` passes a service's address to the supervisor."""
 
+import contextlib
 import importlib
 import importlib.util
+import os
 import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import cast
 
@@ -64,6 +67,8 @@ def edge(brief: Brief, job: Job, announce: Announce) -> None:
 
 def clients(brief: Brief, job: Job, specs: Sequence[DeviceSpec], server_address: str, edge_address: str | None) -> None:
     access = Token(brief.secret)
+    if job.scenario.runtime.clock == "virtual":
+        _wake_without_preempting()
     if job.scenario.app:
         _app_nodes(job, read_project(job.scenario.app), specs).serve(server_address, access)
     host = Host(job, [spec.name for spec in specs], access, edge_address)
@@ -73,6 +78,13 @@ def clients(brief: Brief, job: Job, specs: Sequence[DeviceSpec], server_address:
         config = cast(UserConfig, {"device": device})
         contexts.append(Context(flower.RUN_ID, flower.FIRST_NODE_ID + spec.index, config, RecordDict(), {}))
     Nodes(client_app.app, contexts, job.scenario.runtime).serve(server_address, access)
+
+
+def _wake_without_preempting() -> None:
+    """With no deadline to meet, a round is quicker if the server can send all its messages before a client runs."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _app_nodes(job: Job, project: Project, specs: Sequence[DeviceSpec]) -> Nodes:

@@ -31,11 +31,7 @@ _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (ArrayRecord, ConfigRe
 # A SuperLink knows objects by the name of their class, so these two subclasses keep their parents' names.
 class Array(flwr.app.Array):
     def numpy(self) -> NDArray[Any]:
-        if self.stype != SType.NUMPY or not self.data.startswith(_NPY_START):
-            return super().numpy()
-        start = _NPY_PREFIX + int.from_bytes(self.data[len(_NPY_START) : _NPY_PREFIX], "little")
-        shape, fortran, dtype = _parse_header(self.data[len(_NPY_START) : start])
-        return np.frombuffer(self.data, dtype, math.prod(shape), start).copy().reshape(shape, order="CF"[fortran])  # type: ignore[call-overload]
+        return to_numpy(self)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, flwr.app.Array) and _fields(self) == _fields(other)
@@ -73,6 +69,15 @@ def weights_record(weights: NDArray[np.float32]) -> ArrayRecord:
     return filled(ArrayRecord, {"weights": _array("float32", (weights.size,), SType.NUMPY, data)})
 
 
+def to_numpy(array: flwr.app.Array) -> NDArray[Any]:
+    data = array.data
+    if array.stype != SType.NUMPY or not data.startswith(_NPY_START):
+        return flwr.app.Array.numpy(array)
+    start = _NPY_PREFIX + int.from_bytes(data[len(_NPY_START) : _NPY_PREFIX], "little")
+    shape, fortran, dtype = _parse_header(data[len(_NPY_START) : start])
+    return np.frombuffer(data, dtype, math.prod(shape), start).copy().reshape(shape, order="F" if fortran else "C")
+
+
 def encode(content: flwr.app.RecordDict) -> bytes:
     blobs: list[bytes] = []
 
@@ -82,7 +87,11 @@ def encode(content: flwr.app.RecordDict) -> bytes:
         return {"blob": len(blobs) - 1, "array": description}
 
     layout = [
-        (name, next(key for key, kind in _KINDS.items() if isinstance(record, kind)), [*vars(record)["_data"].items()])
+        (
+            name,
+            next(key for key, kind in _KINDS.items() if isinstance(record, kind)),
+            [*vars(record)["_data"].items()],
+        )
         for name, record in vars(content)["_data"].items()
     ]
     return Content(layout=json.dumps(layout, default=set_aside, separators=(",", ":")), blobs=blobs).SerializeToString()
