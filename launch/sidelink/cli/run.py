@@ -3,7 +3,7 @@
 import itertools
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -101,16 +101,14 @@ def show(result: "Run", json: bool) -> None:
         print_json(summary | {"folder": str(result.folder)})
         return
     clock = f"{summary['clock']} clock" + (f", speed {summary['speed']:g}" if summary["clock"] == "emulated" else "")
-    accuracy, baseline_s = summary["accuracy"], summary["baseline_s"]
+    accuracy = summary["accuracy"]
     lines = {
         "accuracy": accuracy is not None and f"{accuracy:.4f} after {summary['rounds_done']} rounds",
         "modelled time": f"{summary['modelled_s']:.4g} s",
         "measured time": f"{summary['measured_s']:.4g} s ({clock})",
         "overhead": summary["clock"] != "virtual"
         and f"{summary['overhead_s']:.3g} s of it in messages and polling, beyond each round's slowest device",
-        "gain": baseline_s
-        and f"{baseline_s / summary['modelled_s']:.2f} times, against {baseline_s:.4g} s modelled with no offloading"
-        + ("" if summary["steady_world"] else " in a steady world; `sidelink compare` runs both in this one"),
+        "gain": summary["baseline_s"] and _gain(summary),
         "moved": f"{summary['samples_moved']:,} samples between devices, "
         f"{summary['components_offloaded']:,} components to the edge",
         "energy": f"{summary['energy_j']:.4g} J",
@@ -122,6 +120,13 @@ def show(result: "Run", json: bool) -> None:
 
         lines |= app_lines(summary)
     typer.echo("\n".join(f"{label:<14} {text}" for label, text in lines.items() if text))
+
+
+def _gain(summary: dict[str, Any]) -> str:
+    baseline = f"{summary['baseline_s']:.4g} s modelled with no offloading"
+    if not summary["steady_world"]:
+        return f"see `sidelink compare`; only in a steady world is the baseline {baseline}"
+    return f"{summary['baseline_s'] / summary['modelled_s']:.2f} times, against {baseline}"
 
 
 def _ranges(rounds: list[int]) -> str:
