@@ -20,6 +20,7 @@ from support import cli
         ("strategy.name=FedNothing", "strategy.name"),
         ("devices.slow.uplink_trace=missing.csv", "missing.csv"),
         ("edge.policy=nowhere:policy", "edge.policy"),
+        ("model.kind=__main__:Mine", "put it in a module"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(tmp_path, setting, words):

@@ -92,7 +92,7 @@ def _watched(
 
 
 def _show(study: "Study", report: bool, json: bool) -> None:
-    from sidelink.report import NAME
+    from sidelink.report import NAME, text
     from sidelink.study import tables
 
     path = str(study.folder / NAME) if report else None
@@ -101,9 +101,12 @@ def _show(study: "Study", report: bool, json: bool) -> None:
         print_json(facts | {"target": study.target, "notes": study.notes, "table": study.table, "runs": study.runs})
     else:
         table = figures_table("", *(column.heading.replace(" ", "\n", 1) for column in tables.COLUMNS.values()))
-        for row in tables.in_words(study):
-            table.add_row(*row)
-        console().print(f"{study.name}: {', '.join(study.clocks)}", table, "")
+        varied = study.arms[0].settings if study.kind == "sweep" else {}
+        for arm, (label, *cells) in zip(study.arms, tables.in_words(study), strict=True):
+            values = ", ".join(text.value(arm.settings[key]) for key in varied)  # keys would not fit in 80 columns
+            table.add_row(label.replace(arm.label, values or arm.label), *cells)
+        title = study.name + (f", by {', '.join(varied)}" if varied else "")
+        console().print(f"{title}: {', '.join(study.clocks)}", table, "")
         hint = ["This is one seed; --seeds 5 adds the spread."] if len(study.arms[0].trials) == 1 else []
         where = f"Tables and runs are in {study.folder}" + (f"\nThe report is {path}" if path else "")
         typer.echo("\n".join([*tables.notes(study), *hint, *tables.warnings(study), where]))
