@@ -156,9 +156,9 @@ def test_training_refuses_bad_numbers(tmp_path, option):
         training.train(tmp_path / "new.npz", **option)
 
 
-def test_training_without_torch_names_the_extra(tmp_path, monkeypatch):
+def test_training_without_torch_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(InputError, match=r"sidelink\[torch\]"):
+    with pytest.raises(InputError, match="pip install torch"):
         training.train(tmp_path / "new.npz")
 
 
