@@ -11,7 +11,6 @@ from sidelink_shared.job import Job
 from sidelink_shared.models.base import Vector
 from sidelink_shared.wire import chunks, rpc
 from sidelink_shared.wire.edge_pb2 import DESCRIPTOR, BlockChunk, GradientRequest
-from sidelink_shared.wire.samples_pb2 import Filler
 
 METHODS = DESCRIPTOR.services_by_name["Edge"].methods_by_name
 NAME = "edge"
@@ -42,11 +41,7 @@ class EdgeLink:
             raise EdgeFailure(str(refusal)) from None
 
     def answers(self) -> bool:
-        try:
-            self._caller.call(self._address, NAME, METHODS["Probe"], Filler())
-        except grpc.RpcError:
-            return False
-        return True
+        return self._caller.answers(self._address, NAME, METHODS["Probe"])
 
     def _forget(self) -> None:
         self._version = secrets.randbits(64)

@@ -1,6 +1,5 @@
 """Sending loans to other devices, each link held to its modelled rate."""
 
-import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -14,9 +13,8 @@ from sidelink_shared.job import Job
 from sidelink_shared.wire import chunks, rpc
 from sidelink_shared.wire.orders import Deliveries, Delivery, Lend, Loan
 from sidelink_shared.wire.peer_pb2 import LoanChunk
-from sidelink_shared.wire.samples_pb2 import Filler
 
-_LEND = peer.SERVICE.methods_by_name["Lend"]
+_LEND, _PROBE = peer.SERVICE.methods_by_name["Lend"], peer.SERVICE.methods_by_name["Probe"]
 _LANES = 8  # links that are really served at once; further links share these threads in turn
 _ATTEMPTS = 2
 _WORTH_RETRYING = (grpc.StatusCode.DATA_LOSS, grpc.StatusCode.UNAVAILABLE)
@@ -33,13 +31,8 @@ class _Sending:
 
 def dial(caller: rpc.Caller, addresses: dict[str, str]) -> None:
     """Open the links to these peers. One that fails is reported when its loan does."""
-
-    def knock(name: str) -> None:
-        with contextlib.suppress(grpc.RpcError):
-            caller.call(addresses[name], name, peer.SERVICE.methods_by_name["Probe"], Filler())
-
     with ThreadPoolExecutor(_LANES) as pool:
-        list(pool.map(knock, addresses))
+        list(pool.map(lambda name: caller.answers(addresses[name], name, _PROBE), addresses))
 
 
 class Lender:

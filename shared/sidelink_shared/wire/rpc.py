@@ -124,6 +124,14 @@ class Caller:
                 self._channels.pop(key, None)
             raise
 
+    def answers(self, address: str, name: str, probe: MethodDescriptor) -> bool:
+        """Whether the party answers an empty probe, which also opens the channel to it."""
+        try:
+            self.call(address, name, probe, Filler())
+        except grpc.RpcError:
+            return False
+        return True
+
 
 def echo(filler: Filler) -> Filler:
     """Answer a probe."""
