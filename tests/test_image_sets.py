@@ -63,7 +63,7 @@ from sidelink_shared import fleet, models
 from sidelink_shared.data.split import load_split
 scenario = scenarios.load("cai2019")
 models.build_model(scenario, load_split(scenario, fleet.devices(scenario)).shape)
-print(sorted({"scipy.optimize", "torch"} & set(sys.modules)))"""
+print(sorted({"scipy", "torch"} & set(sys.modules)))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 

@@ -187,6 +187,6 @@ def test_planning_again_keeps_the_loans_that_still_serve():
 def test_planning_with_d2d_off_loads_no_solver():
     code = (
         "import sys; from sidelink.planning import plan; from sidelink.scenarios import load;"
-        "print(plan(load('default', {'d2d.policy': 'off'})).moves, {'cvxpy', 'scipy.optimize'} & set(sys.modules))"
+        "print(plan(load('default', {'d2d.policy': 'off'})).moves, 'cvxpy' in sys.modules, 'scipy' in sys.modules)"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["()", "set()"]
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["()", "False", "False"]

@@ -38,6 +38,7 @@ def preload(job: Job) -> None:
         _preload_torch(read_project(job.scenario.app))
     else:
         build_model(job.scenario, job.shape)
+        importlib.import_module("scipy.sparse")  # for the SVM's batches
 
 
 def server(brief: Brief, job: Job, announce: Announce) -> None:

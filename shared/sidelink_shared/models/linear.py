@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from sidelink_shared.models.base import Model, Vector, check_weight_count
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 Matrix = NDArray[np.float32]
 Columns = NDArray[np.intp]
@@ -24,8 +27,8 @@ class Batch:
     signs: Matrix  # (outputs, samples): +1 for the sample's own class, -1 for the others
     x: Matrix  # (samples, columns)
     columns: Columns  # the others are zero throughout, or are in `rest`
-    rest: sparse.csc_array | None = None  # (samples, all columns)
-    rest_transposed: sparse.csr_array | None = None  # the same memory; making the view takes as long as using it
+    rest: "sparse.csc_array | None" = None  # (samples, all columns)
+    rest_transposed: "sparse.csr_array | None" = None  # the same memory; making the view takes as long as using it
 
 
 class Linear(Model):
@@ -66,6 +69,8 @@ class Linear(Model):
 
 
 def _partly_sparse(signs: Matrix, x: Matrix) -> Batch:
+    from scipy import sparse  # a process that only builds the model, as the launcher does, is spared it
+
     filled = x != 0
     counts = filled.sum(axis=0, dtype=np.int32)
     lines = math.ceil(np.count_nonzero(counts > _SPARSE_SHARE * len(x)) / _LINE)
