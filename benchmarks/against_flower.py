@@ -34,7 +34,7 @@ def write_job(folder, overrides):
     (folder / "scenario.toml").write_text(scenario_file.dumps(scenario))
     for name, part in [("test", split.test), *((f"shard-{n}", shard) for n, shard in enumerate(split.shards))]:
         np.savez(folder / f"{name}.npz", x=part.x, y=part.labels)
-    return scenario, split
+    return split
 
 
 def ours(folder, every_s=None):
@@ -70,7 +70,7 @@ def main():
     figures = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
         full, tiny, tiny_data = Path(scratch, "full"), Path(scratch, "tiny"), Path(scratch, "tiny.npz")
-        _, split = write_job(full, {"training.rounds": options.rounds})
+        split = write_job(full, {"training.rounds": options.rounds})
         train, test = split.test[: 9 * TINY_SAMPLES], split.test[-TINY_SAMPLES:]
         np.savez(tiny_data, x_train=train.x, y_train=train.labels, x_test=test.x, y_test=test.labels)
         few = {"data.source": str(tiny_data), "data.partition": "iid", "devices.*.samples": TINY_SAMPLES}

@@ -26,10 +26,10 @@ def pss_bytes(pid):
     return total
 
 
-def watch(command, every_s=None, cwd=None):
+def watch(command, every_s=None):
     """The command's start on the monotonic clock, its duration, and its memory every `every_s` if that is given."""
     began, memory = time.monotonic(), []
-    process = subprocess.Popen(list(map(str, command)), cwd=cwd, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     while True:
         try:
             _, stderr = process.communicate(timeout=every_s)

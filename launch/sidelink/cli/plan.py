@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from sidelink.cli.common import JsonOption, ScenarioArg, SetOption, console, load_scenario, print_json
+from sidelink.cli.common import JsonOption, ScenarioArg, SetOption, console, print_json
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -16,8 +16,9 @@ MOST_ROWS = 20
 def plan(scenario: ScenarioArg = "default", settings: SetOption = None, json: JsonOption = False) -> None:
     """Show the plan and its predicted gain, without running."""
     from sidelink import planning
+    from sidelink_shared.scenario_file import parse_settings
 
-    result = planning.plan(load_scenario(scenario, settings))
+    result = planning.plan(scenario, overrides=parse_settings(settings or []))
     if json:
         print_json(_as_json(result))
         return

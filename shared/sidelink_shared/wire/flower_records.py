@@ -87,11 +87,7 @@ def encode(content: flwr.app.RecordDict) -> bytes:
         return {"blob": len(blobs) - 1, "array": description}
 
     layout = [
-        (
-            name,
-            next(key for key, kind in _KINDS.items() if isinstance(record, kind)),
-            [*vars(record)["_data"].items()],
-        )
+        (name, next(key for key, kind in _KINDS.items() if isinstance(record, kind)), [*vars(record)["_data"].items()])
         for name, record in vars(content)["_data"].items()
     ]
     return Content(layout=json.dumps(layout, default=set_aside, separators=(",", ":")), blobs=blobs).SerializeToString()
