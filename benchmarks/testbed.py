@@ -74,7 +74,9 @@ def running(deployment: Path, cpu_percent: Mapping[str, int], logs: Path) -> Ite
 
 
 def _is_device(process: psutil.Process) -> bool:
-    return process.name() == "sidelink" and "device" in process.cmdline()
+    with contextlib.suppress(psutil.NoSuchProcess):  # a start script runs a new `sleep` every second
+        return process.name() == "sidelink" and "device" in process.cmdline()
+    return False
 
 
 def _start(stack: contextlib.ExitStack, command: list[str], log: Path) -> "subprocess.Popen[bytes]":

@@ -46,9 +46,7 @@ class Running:
 
     def __exit__(self, *_):
         if self.process.poll() is None:
-            for child in psutil.Process(self.process.pid).children(recursive=True):
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    child.kill()
+            self.each_child(psutil.Process.kill, recursive=True)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
@@ -60,6 +58,14 @@ class Running:
             time.sleep(0.1)
         return self
 
+    def each_child(self, ask, recursive=False):
+        """`ask(child)` for the children that outlive the question. A start script runs a new `sleep` every second."""
+        answers = {}
+        for child in psutil.Process(self.process.pid).children(recursive):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                answers[child] = ask(child)
+        return answers
+
     def child(self, word):
-        children = psutil.Process(self.process.pid).children()
-        return next(child for child in children if child.name() != "sleep" and word in " ".join(child.cmdline()))
+        commands = self.each_child(psutil.Process.cmdline)
+        return next(child for child, command in commands.items() if word in " ".join(command))

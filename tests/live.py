@@ -31,6 +31,10 @@ def alive(process):
     return False
 
 
+def assert_all_end(processes, patience_s=5):
+    wait_for(lambda: not any(map(alive, processes)), "every process to end", patience_s)
+
+
 class Live:
     def __init__(self, scenario, place, **popen):
         place.mkdir(exist_ok=True)
@@ -96,7 +100,7 @@ class Live:
     def finish(self):
         """The exit status, once the launcher and everything that it started are gone."""
         self.until(lambda: self.launcher.poll() is not None, "the end")
-        wait_for(lambda: not any(map(alive, self.seen.values())), "every process to end", 5)
+        assert_all_end(self.seen.values())
         assert "Traceback" not in self.stderr, self.stderr
         return self.launcher.returncode
 

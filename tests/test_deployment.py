@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import itertools
 import ssl
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ import pytest
 
 import sidelink
 from deployed import Running, edit, free_ports
+from live import assert_all_end
 from sidelink.deploy.submitting import submit
 from sidelink.deploy.writing import deploy
 from support import as_recorded, numpy_run, small_scenario
@@ -56,9 +58,9 @@ def test_it_gives_the_local_runs_weights_and_folder(site):
 
 
 def test_everything_listens_on_loopback(site):
-    processes = [child for host in site.hosts.values() for child in psutil.Process(host.process.pid).children()]
-    sockets = [s for process in processes if process.name() != "sleep" for s in process.net_connections()]
-    assert {s.laddr.ip.removeprefix("::ffff:") for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
+    for name, host in site.hosts.items():
+        sockets = itertools.chain(*host.each_child(psutil.Process.net_connections, recursive=True).values())
+        assert {s.laddr.ip.removeprefix("::ffff:") for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}, name
 
 
 @pytest.mark.parametrize(
@@ -131,7 +133,6 @@ def test_stopping_a_script_ends_its_processes(site):
         children = psutil.Process(script.pid).children(recursive=True)
         script.terminate()
         assert script.wait(60) == 130
-        _, alive = psutil.wait_procs(children, 10)
-        assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+        assert_all_end(children, 10)
     with pytest.raises(sidelink.RunError, match="SuperLink is not running"):
         submit(site.written.server, out=site.root / "late")

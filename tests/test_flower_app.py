@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import sidelink
-from live import Live, alive, wait_for
+from live import Live, assert_all_end
 from support import cli
 
 PROBE = Path(__file__).parent / "flower_project"
@@ -198,7 +198,7 @@ def test_a_crashed_server_leaves_no_child_behind(run_app):
     with pytest.raises(sidelink.RunError, match=r"KeyError: 'child \d+ in flower_project'") as caught:
         run_app(loop="crash")
     pid = int(re.search(r"child (\d+)", str(caught.value))[1])
-    wait_for(lambda: not psutil.pid_exists(pid) or not alive(psutil.Process(pid)), "the child to end", 5)
+    assert_all_end([process for process in psutil.process_iter() if process.pid == pid])
 
 
 @pytest.mark.parametrize(
