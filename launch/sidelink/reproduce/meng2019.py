@@ -14,6 +14,7 @@ from sidelink.offloader.tasks import UPLINK_BPS, meng_tasks
 from sidelink.offloader.training import NEEDS_TORCH, has_torch, label
 from sidelink.report import chart
 from sidelink.report.chart import Chart
+from sidelink.study.tables import as_csv
 from sidelink_server.record import files
 from sidelink_server.record.folder import claim
 from sidelink_shared import seeds
@@ -123,10 +124,12 @@ def _curves(delay_s: Floats, energy_j: Floats) -> Curves:
 
 
 def _csv(curves: dict[str, Curves]) -> str:
-    rows = [("method", "tasks", *MEASURES)]
-    for name, each in curves.items():
-        rows += [(name, *point) for point in zip(TASK_COUNTS, *each.values(), strict=True)]
-    return "".join(",".join(map(str, row)) + "\n" for row in rows)
+    rows = [
+        {"method": name, "tasks": int(tasks), **{measure: float(curve[n]) for measure, curve in each.items()}}
+        for name, each in curves.items()
+        for n, tasks in enumerate(TASK_COUNTS)
+    ]
+    return as_csv(rows)
 
 
 def _draw(curves: dict[str, Curves], measure: str, figure: Figure) -> None:
