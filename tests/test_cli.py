@@ -1,6 +1,8 @@
 """Bad input gets a short message and the right exit status, and loses nothing."""
 
 import json
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,6 +61,11 @@ def test_a_run_that_cannot_fit_in_memory_is_refused(small, tmp_path):
     overrides = {"devices.0.count": 4996, "model.kind": "huge:Huge", "python_path": [str(tmp_path)]}
     with pytest.raises(sidelink.InputError, match="GiB of memory"):
         sidelink.run(small, overrides=overrides, out=tmp_path / "run")
+
+
+def test_the_version_is_the_projects():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    assert cli("--version").stdout == f"sidelink {project['version']}\n"
 
 
 def test_init_writes_the_default_scenario_once(tmp_path):

@@ -1,6 +1,7 @@
 """The command line: a thin layer over the Python API. Commands import what they need when they run."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -25,6 +26,21 @@ for command in (deploy.deploy, deploy.submit, deploy.device, deploy.edge, deploy
     app.command(hidden=command in (deploy.gate, deploy.relay))(command)
 app.add_typer(offloader.app, name="offloader")
 app.add_typer(reproduce.app, name="reproduce")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        import importlib.metadata
+
+        typer.echo(f"sidelink {importlib.metadata.version('sidelink')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
