@@ -40,7 +40,7 @@ class Nodes:
                 try:
                     self._answer_all(join(iter(outbox.get, None), metadata=access.metadata), outbox.put)
                 except grpc.RpcError as error:
-                    print(f"lost the server: {rpc.describe(error)}", flush=True)
+                    print(f"the server has finished or is out of reach: {rpc.describe(error)}", flush=True)
             outbox.put(None)
             time.sleep(_REDIAL_S)
 
