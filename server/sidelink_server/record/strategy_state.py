@@ -90,7 +90,7 @@ class _Digester(pickle.Pickler):
 
     def __init__(self, saved: list[Strategy]) -> None:
         self._saved, self._bytes = saved, io.BytesIO()
-        super().__init__(self._bytes)
+        super().__init__(self._bytes, protocol=4)  # digests are stored, and the default depends on the Python
         self.fast = True  # the same bytes whichever equal parts happen to be one object
 
     def digest(self, value: Any) -> str | None:
