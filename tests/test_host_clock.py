@@ -3,7 +3,20 @@
 import numpy as np
 import pytest
 
+from sidelink_client import measure
 from support import as_recorded, numpy_run
+
+
+@pytest.mark.parametrize("bps", [1e5, 2e6, 1e9])
+@pytest.mark.parametrize("stalled_probe", range(8))
+def test_one_lost_packet_does_not_skew_a_links_rate(monkeypatch, bps, stalled_probe):
+    spent_s = []
+    monkeypatch.setattr("sidelink_shared.clock.now", lambda: sum(spent_s))
+
+    def carry(size):
+        spent_s.append(8 * size / bps + 0.2 * (len(spent_s) == stalled_probe))
+
+    assert measure._rate_bps(carry) == pytest.approx(bps)
 
 
 def test_the_plan_and_the_model_use_measured_speeds(run_small, small, blobs):

@@ -21,7 +21,7 @@ from sidelink_shared.wire.samples_pb2 import Filler, Received
 _WINDOW_S = 1.0  # long enough to span many turns of a CPU limiter
 _FEWEST_WINDOWS, _MOST_WINDOWS = 5, 20
 _SETTLED = 0.01  # the standard error, as a share of the mean, at which a device has timed itself enough
-_LINK_S = 0.5
+_LINK_S, _LINK_WINDOWS = 0.5, 3
 _FIRST_PROBE_BYTES = 1 << 14
 _SPOT_CHECK_SAMPLES = 512
 _NEWEST_WEIGHT = 0.5
@@ -90,6 +90,11 @@ def _prober(host: Host, address: str, name: str, method: MethodDescriptor) -> Ca
 
 
 def _rate_bps(carry: Callable[[int], object]) -> float:
+    """A median, because one lost packet stalls TCP for 0.2 s, which is much of a window."""
+    return float(np.median([_window_bps(carry) for _ in range(_LINK_WINDOWS)]))
+
+
+def _window_bps(carry: Callable[[int], object]) -> float:
     """The first probe opens the connection and drains any burst allowance; later ones double in size."""
     size, carried = _FIRST_PROBE_BYTES, 0
     carry(size)
