@@ -69,7 +69,7 @@ def build(tree: Tree, overrides: Overrides, folder: Path, origin: str) -> Scenar
     except ValidationError as error:
         lines = [f"{origin}: {_explain(detail)}" for detail in _causes(error)[:_SHOWN_ERRORS]]
         raise InputError("\n".join(lines)) from None
-    if not scenario.python_path and _names_own_code(scenario):
+    if not scenario.python_path and scenario.own_modules:
         return scenario.model_copy(update={"python_path": tuple(dict.fromkeys([folder, Path.cwd()]))})
     return scenario
 
@@ -102,11 +102,6 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
 
 def _tree(scenario: Scenario) -> Tree:
     return scenario.model_dump(mode="json", exclude_none=True)
-
-
-def _names_own_code(scenario: Scenario) -> bool:
-    names = (scenario.model.kind, scenario.d2d.policy, scenario.edge.policy, scenario.strategy.name)
-    return any(":" in name for name in names)
 
 
 def _assign(node: Any, parts: list[str], value: Any, key: str) -> None:
