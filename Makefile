@@ -17,7 +17,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 protos: $(VENV)/.installed-dev  ## Generate the Python modules again after a change to a .proto file.
-	$(BIN)/python -m grpc_tools.protoc -I shared --python_out=shared --pyi_out=shared shared/sidelink_shared/wire/*.proto
+	$(BIN)/python -m grpc_tools.protoc -I shared --python_out=shared --pyi_out=shared shared/sidelink_shared/transport/*.proto
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -18,7 +18,7 @@ import numpy as np
 
 import sidelink
 from sidelink.setup import set_up
-from sidelink_shared import scenario_file
+from sidelink_shared.config import scenario_file
 from watching import SIDELINK, watch
 
 TINY_SAMPLES = 10

@@ -15,11 +15,12 @@ import numpy as np
 from sidelink.scenarios import load
 from sidelink.setup import set_up
 from sidelink_server.planning.forecast import forecast_s
-from sidelink_server.planning.plan import Question
+from sidelink_server.planning.plan import PlanningProblem
 from sidelink_server.planning.planner import make_plan
-from sidelink_shared import lending, seeds
+from sidelink_shared import seeds
+from sidelink_shared.data import lending
 from sidelink_shared.data.samples import Samples
-from sidelink_shared.models import build_model, prepare
+from sidelink_shared.learning.models import build_model, prepare
 
 RATES = (0.03, 0.05, 0.065, 0.08, 0.1)
 TUNING_SEEDS = range(1000, 1005)
@@ -46,7 +47,7 @@ class Trial:
 
     def _planned(self, policy):
         job = self.setup.job.model_copy(update={"scenario": load(self.scenario, POLICIES[policy])})
-        question = Question(job, self.setup.profiles())
+        question = PlanningProblem(job, self.setup.profiles())
         return question, make_plan(question)
 
     def _batches(self, policy, choose):

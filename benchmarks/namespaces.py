@@ -20,9 +20,9 @@ from sidelink.deploy.submitting import submit
 from sidelink.deploy.writing import deploy
 from sidelink.setup import set_up
 from sidelink_server.record.folder import claim
-from sidelink_shared import limits
-from sidelink_shared.blocks import gradient_s_per_sample
-from sidelink_shared.models import build_model
+from sidelink_shared.config import limits
+from sidelink_shared.learning.blocks import gradient_s_per_sample
+from sidelink_shared.learning.models import build_model
 
 # cpulimit wanders by about four points whatever the limit, so lower ones would measure it and not the emulator.
 CPU_PERCENT = {"slow": 25, "medium": 45, "fast": 70}

@@ -13,7 +13,7 @@ import time
 
 from sidelink.scenarios import load
 from sidelink.setup import set_up
-from sidelink_server.planning.plan import Question
+from sidelink_server.planning.plan import PlanningProblem
 from sidelink_server.planning.planner import make_plan, warm_up
 from watching import drawn_fleet
 
@@ -37,9 +37,9 @@ CASES = {  # name: devices, settings, target in seconds
 }
 
 
-def question(devices: int, settings: dict) -> Question:
+def question(devices: int, settings: dict) -> PlanningProblem:
     setup = set_up(load("cai2019", settings | {"devices": drawn_fleet(devices, 60_000 // devices)}))
-    return Question(setup.job, setup.profiles())
+    return PlanningProblem(setup.job, setup.profiles())
 
 
 def measure(name: str) -> str:

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import sidelink
-from sidelink_shared import scenario_file
+from sidelink_shared.config import scenario_file
 from watching import SIDELINK, drawn_fleet, watch
 
 EDGE = {"edge.policy": "learned", "edge.energy_weight": 0.0}

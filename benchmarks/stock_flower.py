@@ -37,7 +37,7 @@ class Client(flwr.client.NumPyClient):
         x, odd = load(path)
         self.samples, self.steps = len(x), steps
         if our_gradient:
-            from sidelink_shared.models.ssvm import SSVM
+            from sidelink_shared.learning.models.ssvm import SSVM
 
             model = SSVM(x.shape[1:], 2, L2)
             batch = model.prepare(x, odd)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sidelink
-from sidelink_shared import scenario_file
+from sidelink_shared.config import scenario_file
 from support import cli, small_scenario, write_blobs
 
 # A shell's background job ignores Ctrl-C, and so would every command that a test interrupts.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from sidelink_shared import fleet, scenario_file
+from sidelink_shared.config import fleet, scenario_file
 from sidelink_shared.data.split import load_split
-from sidelink_shared.models import build_model, prepare
+from sidelink_shared.learning.models import build_model, prepare
 
 
 def scenario_in(folder, devices=({"count": 2},), **sections):

@@ -4,12 +4,12 @@ import numpy as np
 
 from sidelink.scenarios import load
 from sidelink_server.planning.links import links
-from sidelink_server.planning.plan import Question
+from sidelink_server.planning.plan import PlanningProblem
+from sidelink_shared.config.job import Job
 from sidelink_shared.data.samples import Shape
-from sidelink_shared.job import Job
 from sidelink_shared.offload.policies import load_policy
 from sidelink_shared.offload.steps import Offloader, Speeds
-from sidelink_shared.profile import Profile, broadcast_s
+from sidelink_shared.system.profile import Profile, broadcast_s
 
 LABELS = 4
 
@@ -25,7 +25,7 @@ def ask(devices, settings=None, flops=1e6, sample_bits=6000.0, model_bits=6000.0
         Profile(index=n, name=f"d{n}", **(usual | {"position_m": (10.0 * n, 0.0)} | device))
         for n, device in enumerate(devices)
     )
-    return Question(job, profiles, **question)
+    return PlanningProblem(job, profiles, **question)
 
 
 def labelled(counts, private=(0,) * LABELS, **fields):

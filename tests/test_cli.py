@@ -51,7 +51,7 @@ def test_a_run_never_overwrites_a_folder(tmp_path):
 
 def test_a_run_that_cannot_fit_in_memory_is_refused(small, tmp_path):
     (tmp_path / "huge.py").write_text(
-        "import numpy\nfrom sidelink_shared.models.ssvm import SSVM\n"
+        "import numpy\nfrom sidelink_shared.learning.models.ssvm import SSVM\n"
         "class Huge(SSVM):\n"
         "    def initial_weights(self, rng): return numpy.zeros(40_000_000, 'float32')\n"
         "    def gradient(self, weights, batch): return weights, 0.0\n"

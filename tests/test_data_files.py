@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from data_helpers import scenario_in, split_of, trained_accuracy
-from sidelink_shared import limits
+from sidelink_shared.config import limits
 from sidelink_shared.data.device_file import read_device_file, write_device_file
 from sidelink_shared.data.samples import Samples
 from sidelink_shared.errors import InputError

@@ -16,15 +16,15 @@ from deployed import Running, edit, free_ports
 from sidelink.deploy.hosts import own_spec, serve_device
 from sidelink.deploy.settings import DeviceSettings
 from sidelink.deploy.writing import deploy
-from sidelink_client import peer
+from sidelink_client.lending import peer
 from sidelink_client.service import DeviceFailure, RemoteDevice
+from sidelink_shared.config.job_file import read_job
 from sidelink_shared.data.device_file import read_device_file
-from sidelink_shared.job_file import read_job
 from sidelink_shared.offload.policies import load_policy
-from sidelink_shared.wire import chunks, orders, rpc
-from sidelink_shared.wire.access import Token
-from sidelink_shared.wire.peer_pb2 import LoanChunk
-from sidelink_shared.wire.tls import MutualTls
+from sidelink_shared.transport import chunks, orders, rpc
+from sidelink_shared.transport.access import Token
+from sidelink_shared.transport.peer_pb2 import LoanChunk
+from sidelink_shared.transport.tls import MutualTls
 from support import SIDELINK, cli, small_scenario
 
 

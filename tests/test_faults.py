@@ -141,7 +141,7 @@ POISON = """
 import numpy as np
 from flwr.app import Array
 from sidelink_client.device import Device
-from sidelink_shared.models.ssvm import SSVM
+from sidelink_shared.learning.models.ssvm import SSVM
 
 honest, faults = Device.handle, iter([np.full(20, np.nan), np.full(20, np.inf), np.zeros(21), np.zeros((20, 1))])
 
@@ -164,7 +164,7 @@ def test_a_reply_with_nan_infinity_or_the_wrong_shape_is_never_averaged(run_with
 
 def test_a_model_that_keeps_crashing_ends_the_run(run_with_plugin):
     crash = (
-        "from sidelink_client.work import Work\nfrom sidelink_shared.models.ssvm import SSVM\n"
+        "from sidelink_client.training.work import Work\nfrom sidelink_shared.learning.models.ssvm import SSVM\n"
         "Work.gradient = lambda *_: 1 / 0"
     )
     with pytest.raises(sidelink.RunError, match="ZeroDivisionError"):

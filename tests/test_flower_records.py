@@ -8,8 +8,8 @@ import pytest
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.common.serde import message_from_proto, message_to_proto, recorddict_to_proto
 
-from sidelink_shared.wire import flower
-from sidelink_shared.wire.flower_records import decode, encode, weights_record
+from sidelink_shared.transport import flower
+from sidelink_shared.transport.flower_records import decode, encode, weights_record
 
 ARRAYS = [np.float32([1, 2]), np.array(3), np.zeros((0, 2)), np.arange(6).reshape(2, 3).T, np.array(["a", "bc"])]
 

@@ -11,7 +11,7 @@ from support import as_recorded, numpy_run
 @pytest.mark.parametrize("stalled_probe", range(8))
 def test_one_lost_packet_does_not_skew_a_links_rate(monkeypatch, bps, stalled_probe):
     spent_s = []
-    monkeypatch.setattr("sidelink_shared.clock.now", lambda: sum(spent_s))
+    monkeypatch.setattr("sidelink_shared.system.clock.now", lambda: sum(spent_s))
 
     def carry(size):
         spent_s.append(8 * size / bps + 0.2 * (len(spent_s) == stalled_probe))

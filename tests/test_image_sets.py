@@ -59,7 +59,8 @@ def test_the_bundled_data_and_the_svm_load_no_heavy_library():
     code = """
 import sys
 from sidelink import scenarios
-from sidelink_shared import fleet, models
+from sidelink_shared.config import fleet
+from sidelink_shared.learning import models
 from sidelink_shared.data.split import load_split
 scenario = scenarios.load("cai2019")
 models.build_model(scenario, load_split(scenario, fleet.devices(scenario)).shape)

@@ -8,7 +8,7 @@ import pytest
 from data_helpers import scenario_in, split_of, trained_accuracy
 from sidelink_shared.data.samples import Samples, Shape
 from sidelink_shared.errors import InputError
-from sidelink_shared.models import build_model, prepare
+from sidelink_shared.learning.models import build_model, prepare
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SHAPE = Shape((2, 3), "float32", ("a", "b", "c"))
@@ -96,7 +96,9 @@ def test_too_many_weights_are_refused_before_they_are_made():
 )
 def test_a_faulty_model_is_caught_when_it_is_built(tmp_path, fault, message):
     module = f"faulty_{abs(hash(fault))}"
-    header = "import numpy as np\nfrom sidelink_shared.models.softmax import Softmax\nclass Mine(Softmax):\n    "
+    header = (
+        "import numpy as np\nfrom sidelink_shared.learning.models.softmax import Softmax\nclass Mine(Softmax):\n    "
+    )
     (tmp_path / f"{module}.py").write_text(header + fault)
     with pytest.raises(InputError, match=f"model.kind: {module}:Mine: .*{message}"):
         built(f"{module}:Mine", tmp_path)

@@ -136,8 +136,9 @@ def test_only_learned_has_a_network_hash():
 def test_deciding_imports_neither_torch_nor_scipy():
     code = """
 import sys, numpy as np
-from sidelink_shared.offload import policies, task
-from sidelink_shared.scenario import Scenario
+from sidelink_shared.offload import policies
+from sidelink_shared.offload import task
+from sidelink_shared.config.scenario import Scenario
 scenario = Scenario(edge={"policy": "learned"}, devices=[{"clock_hz": 1e9}])
 policies.load_policy(scenario)(task.Task(*np.ones((3, 9)), *np.ones(6)), np.random.default_rng(0))
 print(sorted({"torch", "scipy"} & set(sys.modules)))

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from sidelink_shared.config.scenario import Data
 from sidelink_shared.data.partition import partition
 from sidelink_shared.errors import InputError
-from sidelink_shared.scenario import Data
 
 MNIST_COUNTS = [5923, 6742, 5958, 6131, 5842, 5421, 5918, 6265, 5851, 5949]
 

@@ -12,10 +12,10 @@ import pytest
 from planning_fleets import ask, awkward_fleet, matrix, plain_fleet, terms
 from sidelink.scenarios import load
 from sidelink.setup import set_up
-from sidelink_server.planning import flows, whole
+from sidelink_server.planning import flows, integer
 from sidelink_server.planning.forecast import forecast_s
 from sidelink_server.planning.links import links
-from sidelink_server.planning.plan import Move, Question
+from sidelink_server.planning.plan import Move, PlanningProblem
 from sidelink_server.planning.planner import make_plan
 
 
@@ -64,7 +64,7 @@ def assert_sound(question, plan):
 
 def cai2019(settings=None):
     setup = set_up(load("cai2019", settings))
-    return Question(setup.job, setup.profiles())
+    return PlanningProblem(setup.job, setup.profiles())
 
 
 def test_cai2019_gives_the_reference_values():
@@ -132,9 +132,9 @@ def test_a_new_plan_is_the_fastest_given_what_is_delivered(seed):
 @pytest.mark.parametrize("seed", range(10))
 def test_the_shortcuts_for_large_fleets_cost_less_than_a_thousandth(seed, monkeypatch):
     question = ask(plain_fleet(np.random.default_rng(seed), 60, 0, 400), {"d2d.neighbours": [4, 59][seed % 2]})
-    monkeypatch.setattr(whole, "EXACT_TRIES", 10**6)
+    monkeypatch.setattr(integer, "EXACT_TRIES", 10**6)
     exact = make_plan(question)
-    monkeypatch.setattr(whole, "EXACT_TRIES", 0)
+    monkeypatch.setattr(integer, "EXACT_TRIES", 0)
     monkeypatch.setattr(flows, "DENSE", 0)
     quick = make_plan(question)
     assert exact.modelled_s <= quick.modelled_s * (1 + 1e-12) <= exact.modelled_s * 1.001

@@ -15,7 +15,7 @@ from sidelink.scenarios import load
 from sidelink_server.planning.links import links
 from sidelink_server.planning.plan import Move
 from sidelink_server.planning.planner import make_plan
-from sidelink_shared import plugins
+from sidelink_shared.config import plugins
 from sidelink_shared.errors import InputError
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

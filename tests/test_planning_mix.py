@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from planning_fleets import ask, awkward_fleet, labelled, matrix, plain_fleet, terms
-from sidelink_server.planning import offers
+from sidelink_server.planning import candidates
 from sidelink_server.planning.planner import make_plan
-from sidelink_shared import lending
+from sidelink_shared.data import lending
 from sidelink_shared.data.samples import Samples
 
 MIX = {"d2d.policy": "mix"}
@@ -43,7 +43,7 @@ def test_shards_end_with_the_fleets_labels_and_the_counts_of_balance():
 
 
 def test_few_offers_still_mix_a_large_fleet(monkeypatch):
-    monkeypatch.setattr(offers, "MOST_SWAPS", 400)
+    monkeypatch.setattr(candidates, "MOST_SWAPS", 400)
     question = ask(fleet(40), MIX)
     assert misplaced(question, make_plan(question).moves) < 0.02
 

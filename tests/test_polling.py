@@ -3,8 +3,8 @@
 import pytest
 from flwr.app import Error, Message, RecordDict
 
-from sidelink_server import polling
-from sidelink_shared.wire import flower
+from sidelink_server.transport import polling
+from sidelink_shared.transport import flower
 
 QUICK, SLOW, RESTARTED, OFFLINE, UNKNOWN = range(2, 7)
 SLOW_PULLS = 20

@@ -10,8 +10,9 @@ from support import shards
 # Logs every request that the peer and edge services receive, and every reply that reaches the server.
 TAP = """
 import os, pathlib
-from sidelink_shared.models.ssvm import SSVM
-from sidelink_shared.wire import flower, rpc
+from sidelink_shared.learning.models.ssvm import SSVM
+from sidelink_shared.transport import flower
+from sidelink_shared.transport import rpc
 
 def tapped(function):
     def tap(message):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from data_helpers import scenario_in
-from sidelink_shared import fleet, limits, scenario_file
+from sidelink_shared.config import fleet, limits, scenario_file
+from sidelink_shared.config.scenario import Section
 from sidelink_shared.errors import InputError
-from sidelink_shared.scenario import Section
 
 DEVICE = '[[devices]]\nname = "a"\nclock_hz = 1e9\n'
 FLEET = "name,count,clock_hz,private_fraction,uses_edge,x_m,y_m\nslow,2,1.5e9,0.25,false,,\nfast,,2600000000,,,-3.5,4\n"

@@ -9,19 +9,20 @@ import pytest
 
 import sidelink
 from sidelink.setup import set_up
-from sidelink_client import edge_link, peer
 from sidelink_client.device import Device
 from sidelink_client.host import Host
-from sidelink_client.shard import Refusal
+from sidelink_client.lending import peer
+from sidelink_client.lending.shard import Refusal
+from sidelink_client.training import edge_link
 from sidelink_server.edge import EdgeService
-from sidelink_server.grid import StreamGrid
+from sidelink_server.transport.grid import StreamGrid
 from sidelink_shared.data.samples import Samples
-from sidelink_shared.wire import chunks, orders, rpc
-from sidelink_shared.wire.access import Token
-from sidelink_shared.wire.edge_pb2 import BlockChunk, GradientRequest
-from sidelink_shared.wire.grid_pb2 import Frame
-from sidelink_shared.wire.peer_pb2 import LoanChunk
-from sidelink_shared.wire.samples_pb2 import Chunk
+from sidelink_shared.transport import chunks, orders, rpc
+from sidelink_shared.transport.access import Token
+from sidelink_shared.transport.edge_pb2 import BlockChunk, GradientRequest
+from sidelink_shared.transport.grid_pb2 import Frame
+from sidelink_shared.transport.peer_pb2 import LoanChunk
+from sidelink_shared.transport.samples_pb2 import Chunk
 from support import small_scenario
 
 ACCESS = Token("the run's secret")

@@ -11,7 +11,7 @@ import pytest
 import sidelink
 from live import assert_each_sample_trained_once
 from sidelink_server.record.folder import FORMAT
-from sidelink_shared import scenario_file
+from sidelink_shared.config import scenario_file
 from support import shards
 
 

@@ -9,7 +9,7 @@ import pytest
 from data_helpers import scenario_in
 from sidelink_shared.data.samples import Shape
 from sidelink_shared.errors import InputError
-from sidelink_shared.models import build_model
+from sidelink_shared.learning.models import build_model
 
 torch = pytest.importorskip("torch")
 torch_nets = pytest.importorskip("torch_nets")
@@ -87,7 +87,7 @@ def test_flops_inside_an_lstm_are_counted():
 
 def test_a_big_batch_goes_through_in_chunks(monkeypatch):
     whole, weights = built("plain")
-    monkeypatch.setattr("sidelink_shared.models.torch_model._CHUNK_BYTES", 8000)
+    monkeypatch.setattr("sidelink_shared.learning.models.torch_model._CHUNK_BYTES", 8000)
     chunked, sizes = built("plain")[0], []
     with torch.nn.modules.module.register_module_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0]))):
         gradient = chunked.gradient(weights, (X, Y))[0]

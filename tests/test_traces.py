@@ -2,7 +2,7 @@
 
 import pytest
 
-from sidelink_shared import limits
+from sidelink_shared.config import limits
 from sidelink_shared.data.traces import read_trace
 from sidelink_shared.errors import InputError
 

@@ -5,9 +5,9 @@ import pytest
 
 import sidelink
 from live import assert_each_sample_trained_once
-from sidelink_shared import fleet
+from sidelink_shared.config import fleet
 from sidelink_shared.offload.steps import Speeds
-from sidelink_shared.world import Conditions, Trace
+from sidelink_shared.system.world import Conditions, Trace
 from support import as_recorded, numpy_run
 
 

@@ -8,7 +8,7 @@ from flwr.clientapp import ClientApp
 
 from sidelink_client.service import DeviceFailure, Handler, RemoteDevice
 from sidelink_shared.errors import InputError
-from sidelink_shared.wire import orders
+from sidelink_shared.transport import orders
 
 app = ClientApp()
 

@@ -8,17 +8,17 @@ from flwr.app import Array, MetricRecord, RecordDict
 
 from sidelink_client import measure
 from sidelink_client.host import Host
-from sidelink_client.lender import Lender, dial
-from sidelink_client.shard import Borrowed, Refusal, Shard
-from sidelink_client.training import Outcome, Round
-from sidelink_client.work import Work
+from sidelink_client.lending.lender import Lender, dial
+from sidelink_client.lending.shard import Borrowed, Refusal, Shard
+from sidelink_client.training.round import Outcome, Round
+from sidelink_client.training.work import Work
+from sidelink_shared.config.fleet import DeviceSpec
 from sidelink_shared.data.samples import Samples
 from sidelink_shared.errors import InputError
-from sidelink_shared.fleet import DeviceSpec
 from sidelink_shared.offload.steps import Offloader, parse_placement
 from sidelink_shared.own_samples import describe
-from sidelink_shared.wire import orders
-from sidelink_shared.wire.flower_records import filled, weights_record
+from sidelink_shared.transport import orders
+from sidelink_shared.transport.flower_records import filled, weights_record
 
 
 class Device:

@@ -2,13 +2,13 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from sidelink_client.peer import PeerService
+from sidelink_client.lending.peer import PeerService
 from sidelink_shared import seeds
-from sidelink_shared.job import Job
-from sidelink_shared.models import build_model
+from sidelink_shared.config.job import Job
+from sidelink_shared.learning.models import build_model
 from sidelink_shared.offload.policies import load_policy
-from sidelink_shared.wire import chunks, rpc
-from sidelink_shared.wire.access import Access
+from sidelink_shared.transport import chunks, rpc
+from sidelink_shared.transport.access import Access
 
 
 class Host:

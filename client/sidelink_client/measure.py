@@ -8,15 +8,16 @@ import grpc
 import numpy as np
 from google.protobuf.descriptor import MethodDescriptor
 
-from sidelink_client import edge_link, peer
 from sidelink_client.host import Host
-from sidelink_shared import clock
-from sidelink_shared.blocks import gradient_s_per_sample
+from sidelink_client.lending import peer
+from sidelink_client.training import edge_link
 from sidelink_shared.data.samples import Samples
-from sidelink_shared.profile import Profile
-from sidelink_shared.wire import rpc
-from sidelink_shared.wire.orders import Report
-from sidelink_shared.wire.samples_pb2 import Filler, Received
+from sidelink_shared.learning.blocks import gradient_s_per_sample
+from sidelink_shared.system import clock
+from sidelink_shared.system.profile import Profile
+from sidelink_shared.transport import rpc
+from sidelink_shared.transport.orders import Report
+from sidelink_shared.transport.samples_pb2 import Filler, Received
 
 _WINDOW_S = 1.0  # long enough to span many turns of a CPU limiter
 _FEWEST_WINDOWS, _MOST_WINDOWS = 5, 20

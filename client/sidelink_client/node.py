@@ -10,10 +10,10 @@ from typing import NoReturn
 import grpc
 from flwr.app import Context, Message
 
-from sidelink_shared.scenario import Runtime
-from sidelink_shared.wire import flower, rpc
-from sidelink_shared.wire.access import Access
-from sidelink_shared.wire.grid_pb2 import DESCRIPTOR, Envelope, Frame
+from sidelink_shared.config.scenario import Runtime
+from sidelink_shared.transport import flower, rpc
+from sidelink_shared.transport.access import Access
+from sidelink_shared.transport.grid_pb2 import DESCRIPTOR, Envelope, Frame
 
 App = Callable[[Message, Context], Message]
 

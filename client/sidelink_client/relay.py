@@ -12,7 +12,7 @@ from flwr.app import Context, Error, Message
 
 from sidelink_client.app import app
 from sidelink_shared.errors import explain
-from sidelink_shared.wire import flower, flower_daemons
+from sidelink_shared.transport import flower, flower_daemons
 
 _LOOK_AGAIN_S = 0.1
 

@@ -8,9 +8,9 @@ import grpc
 from flwr.app import RecordDict
 
 from sidelink_shared.errors import InputError, explain
-from sidelink_shared.wire import flower, flower_records, orders, rpc
-from sidelink_shared.wire.access import Token
-from sidelink_shared.wire.grid_pb2 import DESCRIPTOR, Envelope
+from sidelink_shared.transport import flower, flower_records, orders, rpc
+from sidelink_shared.transport.access import Token
+from sidelink_shared.transport.grid_pb2 import DESCRIPTOR, Envelope
 
 _SERVICE = DESCRIPTOR.services_by_name["Device"]
 

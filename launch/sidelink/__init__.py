@@ -16,19 +16,19 @@ if TYPE_CHECKING:
     from sidelink.running import run as run
     from sidelink.scenarios import load as load
     from sidelink.study.comparing import compare as compare
-    from sidelink.study.conducting import StudyWatcher as StudyWatcher
     from sidelink.study.results import Study as Study
     from sidelink.study.results import read_study as read_study
+    from sidelink.study.runner import StudyWatcher as StudyWatcher
     from sidelink.study.sweeping import sweep as sweep
     from sidelink_server.planning.own_policy import D2DProblem as D2DProblem
     from sidelink_server.planning.plan import Move as Move
     from sidelink_server.planning.plan import Plan as Plan
+    from sidelink_shared.config.scenario import Scenario as Scenario
     from sidelink_shared.errors import InputError as InputError
     from sidelink_shared.errors import RunError as RunError
-    from sidelink_shared.models.base import Model as Model
+    from sidelink_shared.learning.models.base import Model as Model
     from sidelink_shared.offload.task import Placement as Placement
     from sidelink_shared.offload.task import Task as Task
-    from sidelink_shared.scenario import Scenario as Scenario
 
 _EXPORTS = {
     "sidelink.following": ["Watcher"],
@@ -38,15 +38,15 @@ _EXPORTS = {
     "sidelink.running": ["resume", "run"],
     "sidelink.scenarios": ["load"],
     "sidelink.study.comparing": ["compare"],
-    "sidelink.study.conducting": ["StudyWatcher"],
+    "sidelink.study.runner": ["StudyWatcher"],
     "sidelink.study.results": ["Study", "read_study"],
     "sidelink.study.sweeping": ["sweep"],
     "sidelink_server.planning.own_policy": ["D2DProblem"],
     "sidelink_server.planning.plan": ["Move", "Plan"],
     "sidelink_shared.errors": ["InputError", "RunError"],
-    "sidelink_shared.models.base": ["Model"],
+    "sidelink_shared.learning.models.base": ["Model"],
     "sidelink_shared.offload.task": ["Placement", "Task"],
-    "sidelink_shared.scenario": ["Scenario"],
+    "sidelink_shared.config.scenario": ["Scenario"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 

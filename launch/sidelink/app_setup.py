@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from sidelink.setup import Setup, check_traces
-from sidelink_shared import fleet
+from sidelink_shared.config import fleet
+from sidelink_shared.config.flower_project import is_finite, read_project
+from sidelink_shared.config.job import Job
+from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.data.samples import Samples, Shape
 from sidelink_shared.data.split import Split
 from sidelink_shared.errors import InputError
-from sidelink_shared.flower_project import is_finite, read_project
-from sidelink_shared.job import Job
-from sidelink_shared.scenario import Scenario
 
 _REPLACED_SECTIONS = ("data", "model", "training", "strategy", "d2d", "edge")
 

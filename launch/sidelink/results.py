@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sidelink_server.record.folder import read_summary
-from sidelink_shared import scenario_file
+from sidelink_shared.config import scenario_file
+from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.errors import InputError
-from sidelink_shared.scenario import Scenario
 
 Row = dict[str, Any]
 

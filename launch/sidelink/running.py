@@ -12,10 +12,10 @@ from sidelink.results import Run, read_run
 from sidelink.scenarios import ScenarioLike, clock_overrides, load
 from sidelink.setup import set_up
 from sidelink_server.record import folder as run_folder
-from sidelink_shared import clock as clocks
+from sidelink_shared.config.job import Job
+from sidelink_shared.config.scenario import ClockName, Scenario
 from sidelink_shared.errors import InputError
-from sidelink_shared.job import Job
-from sidelink_shared.scenario import ClockName, Scenario
+from sidelink_shared.system import clock as clocks
 
 
 def run(

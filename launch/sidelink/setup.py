@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sidelink_shared import fleet, plugins, seeds
+from sidelink_shared import seeds
+from sidelink_shared.config import fleet, plugins
+from sidelink_shared.config.fleet import DeviceSpec
+from sidelink_shared.config.job import Job, sample_bytes
+from sidelink_shared.config.scenario import Scenario, Strategy
 from sidelink_shared.data.split import Split, load_split
 from sidelink_shared.errors import InputError
-from sidelink_shared.fleet import DeviceSpec
-from sidelink_shared.job import Job, sample_bytes
-from sidelink_shared.models import build_model
+from sidelink_shared.learning.models import build_model
 from sidelink_shared.offload.policies import load_policy
 from sidelink_shared.own_samples import describe
-from sidelink_shared.profile import Profile
-from sidelink_shared.scenario import Scenario, Strategy
-from sidelink_shared.world import load_trace
+from sidelink_shared.system.profile import Profile
+from sidelink_shared.system.world import load_trace
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,6 @@ def _check_parts(scenario: Scenario, devices: tuple[DeviceSpec, ...]) -> None:
     if ":" in scenario.d2d.policy:
         plugins.load(scenario.d2d.policy, "d2d.policy", scenario.python_path)
     if scenario.strategy != Strategy():
-        from sidelink_server.strategy import build_strategy  # Flower is slow to import
+        from sidelink_server.rounds.strategy import build_strategy  # Flower is slow to import
 
         build_strategy(scenario)

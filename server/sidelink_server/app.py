@@ -6,13 +6,14 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from sidelink_server.experiment import conduct
-from sidelink_server.grid import StreamGrid
 from sidelink_server.record import folder as run_folder
-from sidelink_shared import clock, scenario_file
+from sidelink_server.transport.grid import StreamGrid
+from sidelink_shared.config import scenario_file
+from sidelink_shared.config.job import Job
+from sidelink_shared.config.job_file import read_job
 from sidelink_shared.data.device_file import read_device_file
 from sidelink_shared.errors import InputError
-from sidelink_shared.job import Job
-from sidelink_shared.job_file import read_job
+from sidelink_shared.system import clock
 
 app = ServerApp()
 

@@ -6,16 +6,18 @@ from dataclasses import dataclass, field
 import grpc
 import numpy as np
 
-from sidelink_shared import clock, fleet, seeds
-from sidelink_shared.blocks import Blocks, gradient_s_per_sample
+from sidelink_shared import seeds
+from sidelink_shared.config import fleet
+from sidelink_shared.config.job import Job
 from sidelink_shared.data.samples import Indices
-from sidelink_shared.job import Job
-from sidelink_shared.models import build_model
+from sidelink_shared.learning.blocks import Blocks, gradient_s_per_sample
+from sidelink_shared.learning.models import build_model
 from sidelink_shared.offload.task import COMPONENTS
-from sidelink_shared.wire import chunks, rpc
-from sidelink_shared.wire.access import Access
-from sidelink_shared.wire.edge_pb2 import DESCRIPTOR, BlockChunk, GradientReply, GradientRequest, Speed
-from sidelink_shared.wire.samples_pb2 import Received
+from sidelink_shared.system import clock
+from sidelink_shared.transport import chunks, rpc
+from sidelink_shared.transport.access import Access
+from sidelink_shared.transport.edge_pb2 import DESCRIPTOR, BlockChunk, GradientReply, GradientRequest, Speed
+from sidelink_shared.transport.samples_pb2 import Received
 
 _MEASURE_S = 0.5
 

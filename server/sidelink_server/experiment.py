@@ -8,17 +8,17 @@ from typing import Any
 from flwr.serverapp import Grid
 from pydantic import BaseModel
 
-from sidelink_server.coordinator import Coordinator, Standing
+from sidelink_server.loans.coordinator import Coordinator, CoordinatorState
 from sidelink_server.planning import planner
 from sidelink_server.record import checkpoint, files, strategy_state
 from sidelink_server.record.holdings import drop_holdings_after
 from sidelink_server.record.recorder import Finished, Position, Recorder, Transfers
-from sidelink_server.roster import Roster
-from sidelink_server.training import Training
-from sidelink_shared import clock
+from sidelink_server.rounds.loop import Training
+from sidelink_server.rounds.membership import Membership
+from sidelink_shared.config.job import Job
 from sidelink_shared.data.samples import Samples
-from sidelink_shared.job import Job
-from sidelink_shared.wire.orders import Report
+from sidelink_shared.system import clock
+from sidelink_shared.transport.orders import Report
 
 _CHECKPOINT_EVERY_S = 0.5  # rounds since the last one are simply held again
 _CHECKPOINT_SHARE = 0.02  # of the run's time, at most
@@ -26,7 +26,7 @@ _CHECKPOINT_SHARE = 0.02  # of the run's time, at most
 
 class Saved(BaseModel):
     position: Position = Position()
-    standing: Standing = Standing()
+    standing: CoordinatorState = CoordinatorState()
     strategy: dict[str, Any] = {}
 
 
@@ -40,9 +40,9 @@ def conduct(grid: Grid, job: Job, test: Samples, folder: Path, patience_s: float
     with recorder.outcome():
         planner.warm_up(job.scenario)
         drop_holdings_after(folder, recorder.totals.rounds_done)
-        roster = Roster(grid, job, recorder)
-        experiment = Experiment(job, test, roster, recorder, saved.standing)
-        roster.gather(patience_s)
+        membership = Membership(grid, job, recorder)
+        experiment = Experiment(job, test, membership, recorder, saved.standing)
+        membership.gather(patience_s)
         if job.scenario.edge.policy != "off" and not job.separable and not arrays:
             recorder.event(
                 "stays_local", None, "the model's gradient cannot be split by samples, so the edge is not used"
@@ -57,10 +57,12 @@ def conduct(grid: Grid, job: Job, test: Samples, folder: Path, patience_s: float
 
 
 class Experiment:
-    def __init__(self, job: Job, test: Samples, roster: Roster, recorder: Recorder, standing: Standing) -> None:
-        self._job, self._roster, self._recorder, self._folder = job, roster, recorder, recorder.folder
-        self._coordinator = Coordinator(job, roster, recorder, standing)
-        self._training = Training(job, test, roster, recorder)
+    def __init__(
+        self, job: Job, test: Samples, membership: Membership, recorder: Recorder, standing: CoordinatorState
+    ) -> None:
+        self._job, self._membership, self._recorder, self._folder = job, membership, recorder, recorder.folder
+        self._coordinator = Coordinator(job, membership, recorder, standing)
+        self._training = Training(job, test, membership, recorder)
         self._checkpoint_due = 0.0
 
     def restore(self, saved: Saved, arrays: dict[str, Any]) -> None:
@@ -95,10 +97,10 @@ class Experiment:
 
     def _with_idle(self, reports: Mapping[str, Report]) -> dict[str, Report]:
         held = self._coordinator.now.held
-        return {name: reports.get(name) or Report(status="idle", samples=held[name]) for name in self._roster.nodes}
+        return {name: reports.get(name) or Report(status="idle", samples=held[name]) for name in self._membership.nodes}
 
     def _checkpoint(self) -> None:
-        if (began := clock.now()) < self._checkpoint_due or self._roster.changed:
+        if (began := clock.now()) < self._checkpoint_due or self._membership.changed:
             return
         arrays = {"weights": self._training.weights}
         state = strategy_state.save(self._training.strategy, arrays)

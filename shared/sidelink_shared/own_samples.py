@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sidelink_shared import seeds
+from sidelink_shared.config.fleet import DeviceSpec
+from sidelink_shared.config.job import Job
 from sidelink_shared.data.samples import Samples
-from sidelink_shared.fleet import DeviceSpec
-from sidelink_shared.job import Job
-from sidelink_shared.profile import Profile, modelled_links_bps
-from sidelink_shared.world import load_trace
+from sidelink_shared.system.profile import Profile, modelled_links_bps
+from sidelink_shared.system.world import load_trace
 
 
 def private_mask(spec: DeviceSpec, samples: int) -> NDArray[np.bool_]:

@@ -10,7 +10,7 @@ import typer
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from sidelink_shared.scenario import Scenario
+    from sidelink_shared.config.scenario import Scenario
 
 
 class Clock(StrEnum):
@@ -35,7 +35,7 @@ def load_scenario(
     source: str, settings: list[str] | None, clock: Clock | None = None, speed: float | None = None
 ) -> "Scenario":
     from sidelink.scenarios import clock_overrides, load
-    from sidelink_shared.scenario_file import parse_settings
+    from sidelink_shared.config.scenario_file import parse_settings
 
     return load(source, parse_settings(settings or []) | clock_overrides(clock and clock.value, speed))
 

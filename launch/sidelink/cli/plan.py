@@ -16,7 +16,7 @@ MOST_ROWS = 20
 def plan(scenario: ScenarioArg = "default", settings: SetOption = None, json: JsonOption = False) -> None:
     """Show the plan and its predicted gain, without running."""
     from sidelink import planning
-    from sidelink_shared.scenario_file import parse_settings
+    from sidelink_shared.config.scenario_file import parse_settings
 
     result = planning.plan(scenario, overrides=parse_settings(settings or []))
     if json:

@@ -84,7 +84,7 @@ def _watched(
     study: Callable[..., "Study"], scenario: str, settings: list[str] | None, clock: Clock | None, **options: Any
 ) -> "Study":
     from sidelink.cli.study_progress import StudyProgress
-    from sidelink_shared.scenario_file import parse_settings
+    from sidelink_shared.config.scenario_file import parse_settings
 
     overrides = parse_settings(settings or [])
     with StudyProgress() as progress:

@@ -8,7 +8,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from sidelink.cli.common import console
 from sidelink.report import text
 from sidelink.results import Row
-from sidelink.study.conducting import StudyWatcher
+from sidelink.study.runner import StudyWatcher
 
 _PACE_MEMORY_S = 600  # the time left is judged from this much of the past
 

@@ -20,10 +20,10 @@ from pathlib import Path
 from typing import Any
 
 from sidelink.deploy.settings import LOOPBACK, ServerSettings, endpoint, interface
-from sidelink_shared import clock
 from sidelink_shared.errors import InputError
-from sidelink_shared.wire import tls
-from sidelink_shared.wire.flower_daemons import NOT_YET
+from sidelink_shared.system import clock
+from sidelink_shared.transport import tls
+from sidelink_shared.transport.flower_daemons import NOT_YET
 
 _FLEET_CALL = re.compile(r"/v1/fleet/[a-z-]+")
 _BODY_BYTES = 16 << 20  # Flower cuts arrays into pieces of 5 MiB

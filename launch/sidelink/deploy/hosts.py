@@ -9,11 +9,11 @@ from pathlib import Path
 
 from sidelink.deploy import settings as files
 from sidelink.deploy.settings import LOOPBACK, DeviceSettings, EdgeSettings, ServerSettings, endpoint, interface
-from sidelink_shared import fleet, limits
+from sidelink_shared.config import fleet, limits
+from sidelink_shared.config.job import Job
+from sidelink_shared.config.job_file import read_job
 from sidelink_shared.errors import InputError, RunError
-from sidelink_shared.job import Job
-from sidelink_shared.job_file import read_job
-from sidelink_shared.wire import tls
+from sidelink_shared.transport import tls
 
 Announce = Callable[[str], None]
 
@@ -61,13 +61,13 @@ def serve_edge(folder: Path, announce: Announce) -> None:
 
 def serve_gate(folder: Path, announce: Announce) -> None:
     """The port opens only when the SuperLink knows every node's key, since it turns an unknown node away for good."""
-    from sidelink.deploy import gate, texts
-    from sidelink_shared.wire.flower_daemons import register_nodes
+    from sidelink.deploy import gate, templates
+    from sidelink_shared.transport.flower_daemons import register_nodes
 
     settings = ServerSettings.read(folder)
     public_keys = [path.read_bytes() for path in sorted((folder / files.NODES).glob("*.pem"))]
     (folder / files.FLOWER_HOME).mkdir(exist_ok=True)
-    (folder / files.FLOWER_HOME / "config.toml").write_text(texts.flower_connections(folder, settings), "utf-8")
+    (folder / files.FLOWER_HOME / "config.toml").write_text(templates.flower_connections(folder, settings), "utf-8")
     _wait_for(settings.superlink_port)
     register_nodes(endpoint(LOOPBACK, settings.superlink_port), folder / tls.AUTHORITY, public_keys)
     with gate.Gate(folder, settings) as server:

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from sidelink.deploy.settings import NODE_KEY, SECRET, ip_address
-from sidelink_shared.wire import tls
+from sidelink_shared.transport import tls
 
 _LIFETIME = timedelta(days=730)
 _CLOCK_SKEW = timedelta(days=1)

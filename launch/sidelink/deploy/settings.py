@@ -8,9 +8,9 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, ValidationError
 
+from sidelink_shared.config.scenario import Name, Section, Share, Whole
 from sidelink_shared.data.files import reading
 from sidelink_shared.errors import InputError
-from sidelink_shared.scenario import Name, Section, Share, Whole
 
 JOB, TEST, DATA, TRACE, NETWORK, CODE = "job.json", "test.npz", "data.npz", "uplink.csv", "network.npz", "code"
 NODE_KEY, NODES, SECRET, APP, FLOWER_HOME = "node.key", "nodes", "local.secret", "app", "flower"

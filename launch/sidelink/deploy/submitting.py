@@ -16,15 +16,15 @@ import tomli_w
 
 from sidelink import running
 from sidelink.deploy import settings as files
-from sidelink.deploy import texts
+from sidelink.deploy import templates
 from sidelink.deploy.hosts import is_listening
 from sidelink.deploy.settings import ServerSettings
 from sidelink.following import Follower, Watcher
 from sidelink.results import Run
 from sidelink_server.record import folder as run_folder
-from sidelink_shared import clock
+from sidelink_shared.config.job_file import read_job
 from sidelink_shared.errors import InputError, RunError
-from sidelink_shared.job_file import read_job
+from sidelink_shared.system import clock
 
 _FLWR = [sys.executable, "-c", "from flwr.cli.app import app; app()"]  # `flwr`, whether or not it is on PATH
 _LOOK_AGAIN_S = 0.2
@@ -36,7 +36,7 @@ def submit(
     *,
     out: str | Path | None = None,
     resume: bool = False,
-    patience_s: float = texts.PATIENCE_S,
+    patience_s: float = templates.PATIENCE_S,
     report: bool = True,
     watcher: Watcher | None = None,
 ) -> Run:
@@ -65,7 +65,7 @@ def _run(home: Path, config: dict[str, Any], folder: Path, meanwhile: Callable[[
         overrides, log = Path(scratch, "run.toml"), Path(scratch, "server.log")
         overrides.write_text(tomli_w.dumps(config), encoding="utf-8")
         run_id = _flwr(home, "run", str(home / files.APP), "--run-config", str(overrides))["run-id"]
-        command = [*_FLWR, "log", run_id, texts.CONNECTION, "--stream"]
+        command = [*_FLWR, "log", run_id, templates.CONNECTION, "--stream"]
         with (
             log.open("wb") as file,
             subprocess.Popen(command, stdout=file, stderr=file, env=_environment(home)) as tail,
@@ -99,7 +99,7 @@ def _check_outcome(folder: Path, log: str) -> None:
 
 
 def _flwr(home: Path, verb: str, subject: str, *options: str) -> dict[str, Any]:
-    command = [*_FLWR, verb, subject, texts.CONNECTION, *options, "--format", "json"]
+    command = [*_FLWR, verb, subject, templates.CONNECTION, *options, "--format", "json"]
     done = subprocess.run(command, capture_output=True, text=True, env=_environment(home), check=False)
     with contextlib.suppress(ValueError):
         if (answer := json.loads(done.stdout))["success"]:

@@ -7,18 +7,18 @@ from pathlib import Path
 
 import tomli_w
 
-from sidelink.deploy import keys, texts
+from sidelink.deploy import keys, templates
 from sidelink.deploy import settings as files
 from sidelink.deploy.settings import LOOPBACK, DeviceSettings, EdgeSettings, ServerSettings, Sharing
 from sidelink.scenarios import ScenarioLike, load
 from sidelink.setup import Setup, set_up
 from sidelink_server.record.folder import claim
+from sidelink_shared.config.fleet import DeviceSpec
+from sidelink_shared.config.job_file import with_files
+from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.data.device_file import write_device_file
 from sidelink_shared.errors import InputError
-from sidelink_shared.fleet import DeviceSpec
-from sidelink_shared.job_file import with_files
-from sidelink_shared.scenario import Scenario
-from sidelink_shared.wire import tls
+from sidelink_shared.transport import tls
 
 FIRST_PORT = 9092
 _PORTS_EACH = 3  # the server and the edge have the first three; no two hosts use one port, so any may share a machine
@@ -80,17 +80,17 @@ class _Writer:
         self.needs_edge = self._job.edge_on or self._job.scenario.runtime.clock == "host"  # to time links against
 
     def server(self) -> Path:
-        folder = self._host("server", texts.server_script(self._server))
+        folder = self._host("server", templates.server_script(self._server))
         self._authority.certify(folder, "server", [self._server.address, LOOPBACK], may_call=False)
         _write(folder / ServerSettings.FILE, tomli_w.dumps(self._server.model_dump()))
         write_device_file(folder / files.TEST, self._setup.split.test, self._job.shape)
         for name in (files.APP, files.NODES):
             (folder / name).mkdir()
-        _write(folder / files.APP / "pyproject.toml", texts.flower_app())
+        _write(folder / files.APP / "pyproject.toml", templates.flower_app())
         return folder
 
     def edge(self, settings: EdgeSettings) -> Path:
-        folder = self._host("edge", texts.start_script(["sidelink", "edge", "."]))
+        folder = self._host("edge", templates.start_script(["sidelink", "edge", "."]))
         self._authority.certify(folder, "edge", [tls.identity("edge")], may_call=False)
         _write(folder / EdgeSettings.FILE, tomli_w.dumps(settings.model_dump()))
         return folder
@@ -108,11 +108,11 @@ class _Writer:
             supernode_port=port + 2,
             sharing=_as_in_scenario(spec) if share else Sharing(private_fraction=spec.private_fraction),
         )
-        script = texts.device_script(settings, self._server.port, self._job.scenario.runtime.heartbeat_timeout_s)
+        script = templates.device_script(settings, self._server.port, self._job.scenario.runtime.heartbeat_timeout_s)
         folder = self._host(spec.name, script)
         self._authority.certify(folder, "device", [tls.identity(spec.name)], may_call=True)
         keys.write_node_keys(folder, self._root / "server" / files.NODES / f"{spec.name}.pem")
-        _write(folder / DeviceSettings.FILE, texts.device_settings(settings))
+        _write(folder / DeviceSettings.FILE, templates.device_settings(settings))
         write_device_file(folder / files.DATA, self._setup.split.shards[spec.index], self._job.shape)
         if spec.uplink_trace:
             shutil.copyfile(spec.uplink_trace, folder / files.TRACE)

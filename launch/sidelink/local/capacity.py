@@ -6,8 +6,8 @@ import os
 import psutil
 
 from sidelink.setup import Setup
+from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.errors import InputError
-from sidelink_shared.scenario import Scenario
 
 _OWN_PROCESS_UP_TO = 128  # devices
 _SHARED_PROCESSES_PER_CORE = 4

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from sidelink.local.brief import Failure
+from sidelink.local.launch_spec import Failure
 from sidelink_shared.errors import InputError, SidelinkError, explain
 
 FAILED = 3  # the exit status of a child that has reported its failure

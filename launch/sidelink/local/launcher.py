@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from sidelink.local import capacity, process
-from sidelink.local.brief import Brief, Failure, Workspace
+from sidelink.local.launch_spec import Failure, LaunchSpec, Workspace
 from sidelink.setup import Setup
 from sidelink_server.record.folder import read_summary
+from sidelink_shared.config.job import Job
 from sidelink_shared.data.device_file import write_device_file
 from sidelink_shared.errors import InputError, RunError
-from sidelink_shared.job import Job
 
 _LOOK_AGAIN_S = 0.1
 
@@ -42,7 +42,7 @@ def launch(
 ) -> None:
     """Return when the run is complete, and raise if it failed."""
     assert supervisor.stdin and supervisor.stdout
-    brief = Brief(
+    brief = LaunchSpec(
         workspace=space,
         folder=folder.absolute(),
         secret=secrets.token_hex(32),

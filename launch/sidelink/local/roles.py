@@ -11,21 +11,21 @@ from typing import cast
 
 from flwr.app import Context, RecordDict, UserConfig
 
-from sidelink.local.brief import Brief
+from sidelink.local.launch_spec import LaunchSpec
 from sidelink_client import app as client_app
 from sidelink_client.device import Device
+from sidelink_client.flower_app.timed_app import TimedApp
 from sidelink_client.host import Host
 from sidelink_client.node import Nodes
-from sidelink_client.timed_app import TimedApp
 from sidelink_server.edge import EdgeService
-from sidelink_server.grid import StreamGrid
+from sidelink_server.transport.grid import StreamGrid
+from sidelink_shared.config.fleet import DeviceSpec
+from sidelink_shared.config.flower_project import Project, read_project
+from sidelink_shared.config.job import Job
 from sidelink_shared.data.device_file import read_device_file
-from sidelink_shared.fleet import DeviceSpec
-from sidelink_shared.flower_project import Project, read_project
-from sidelink_shared.job import Job
-from sidelink_shared.models import build_model
-from sidelink_shared.wire import flower
-from sidelink_shared.wire.access import Token
+from sidelink_shared.learning.models import build_model
+from sidelink_shared.transport import flower
+from sidelink_shared.transport.access import Token
 
 Announce = Callable[[str], None]
 
@@ -41,11 +41,11 @@ def preload(job: Job) -> None:
         importlib.import_module("scipy.sparse")  # for the SVM's batches
 
 
-def server(brief: Brief, job: Job, announce: Announce) -> None:
+def server(brief: LaunchSpec, job: Job, announce: Announce) -> None:
     grid = StreamGrid(job.scenario.runtime, Token(brief.secret))
     announce(grid.address)
     if job.scenario.app:
-        from sidelink_server.hosting.session import host
+        from sidelink_server.flower_app.session import host
 
         return host(grid, job.scenario, read_project(job.scenario.app), brief.folder, _PATIENCE_S, brief.commanded_at)
     from sidelink_server.app import app  # after the fork, so that no client holds the planner
@@ -60,13 +60,15 @@ def server(brief: Brief, job: Job, announce: Announce) -> None:
     app(grid, Context(flower.RUN_ID, flower.SERVER_NODE_ID, {}, RecordDict(), config))
 
 
-def edge(brief: Brief, job: Job, announce: Announce) -> None:
+def edge(brief: LaunchSpec, job: Job, announce: Announce) -> None:
     service = EdgeService(job, Token(brief.secret))
     announce(service.server.address)
     service.server.wait()
 
 
-def clients(brief: Brief, job: Job, specs: Sequence[DeviceSpec], server_address: str, edge_address: str | None) -> None:
+def clients(
+    brief: LaunchSpec, job: Job, specs: Sequence[DeviceSpec], server_address: str, edge_address: str | None
+) -> None:
     access = Token(brief.secret)
     if job.scenario.runtime.clock == "virtual":
         _wake_without_preempting()

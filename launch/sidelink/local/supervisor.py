@@ -15,19 +15,20 @@ from collections.abc import Callable
 from functools import partial
 
 from sidelink.local import roles
-from sidelink.local.brief import Brief
 from sidelink.local.children import FAILED, STOPPED, Children
+from sidelink.local.launch_spec import LaunchSpec
 from sidelink_server.record import files, folder
-from sidelink_shared import clock, fleet
+from sidelink_shared.config import fleet
+from sidelink_shared.config.job import Job
 from sidelink_shared.errors import InputError, explain
-from sidelink_shared.job import Job
+from sidelink_shared.system import clock
 
 _LOOK_AGAIN_S = 0.02
 _GRACE_S = 2.0  # for the server to close the run folder
 
 
 class Supervisor:
-    def __init__(self, brief: Brief, children: Children) -> None:
+    def __init__(self, brief: LaunchSpec, children: Children) -> None:
         self._brief, self._children = brief, children
         self._job = Job.model_validate_json(brief.workspace.job.read_bytes())
         self._clients: dict[str, Callable[[], None]] = {}
@@ -89,7 +90,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if not (line := sys.stdin.readline()):
         return STOPPED
-    brief = Brief.model_validate_json(line)
+    brief = LaunchSpec.model_validate_json(line)
     sys.path += [entry for entry in brief.python_path if entry not in sys.path]
     children = Children(brief.folder / "logs", os.dup(sys.stdout.fileno()))
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a user's module prints is no report

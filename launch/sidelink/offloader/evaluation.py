@@ -10,12 +10,12 @@ import numpy as np
 from sidelink.offloader import MAX_SEED, TEST_TASKS, Progress, check_range, runs, silent
 from sidelink.offloader.tasks import meng_tasks
 from sidelink_shared import seeds
+from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.errors import InputError
 from sidelink_shared.offload import network, rules
 from sidelink_shared.offload.policies import load_policy
 from sidelink_shared.offload.q_learning import q_learning
 from sidelink_shared.offload.task import Placement, Policy, Task, concatenate
-from sidelink_shared.scenario import Scenario
 
 MAX_TASKS = 1_000_000
 TASKS_AT_ONCE = 256

@@ -11,13 +11,13 @@ import numpy as np
 from sidelink import scenarios
 from sidelink.setup import set_up
 from sidelink_server.planning.edge import offered
-from sidelink_server.planning.plan import Question
+from sidelink_server.planning.plan import PlanningProblem
 from sidelink_shared import seeds
-from sidelink_shared.job import Job
+from sidelink_shared.config.job import Job
+from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.offload.steps import Offloader, Speeds
 from sidelink_shared.offload.task import Placement, Policy, Task
-from sidelink_shared.profile import Profile, broadcast_s
-from sidelink_shared.scenario import Scenario
+from sidelink_shared.system.profile import Profile, broadcast_s
 
 MAX_DEVICES, MAX_ROUNDS = 9, 40  # of a larger scenario, a sample of devices and the first rounds are taken
 DRIFT_SIGMA, DRIFT_ROUNDS = 0.5, 4  # in the drifting run, speeds are drawn anew, lognormally, every few rounds
@@ -70,7 +70,7 @@ def play(case: Case, policy: Policy) -> tuple[list[Task], float]:
         return policy(task, rng)
 
     profiles = case.profiles
-    shares = offered(Question(case.job, profiles)).tolist()
+    shares = offered(PlanningProblem(case.job, profiles)).tolist()
     users = [(profile, share) for profile, share in zip(profiles, shares, strict=True) if share]
     samples_per_speed = sum(one.samples for one in profiles) / sum(one.flops_per_s for one in profiles)
     down_s, cost = broadcast_s(case.job, profiles), 0.0

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from sidelink_shared import radio
+from sidelink_shared.config.scenario import Radio
 from sidelink_shared.offload.steps import block_sizes
 from sidelink_shared.offload.task import COMPONENTS, PLACEMENTS, Floats, Placement, Task, concatenate
-from sidelink_shared.scenario import Radio
+from sidelink_shared.system import channel
 
 # Meng section 3.
 MAX_COMPONENT_BITS = 20e3
@@ -14,7 +14,7 @@ DEVICE_HZ, EDGE_HZ = 1e9, 3e9
 CPU_POWER_W, TX_POWER_W = 0.32, 0.1
 DISTANCE_M = 100
 RADIO = Radio(bandwidth_hz=3e6, noise_dbm_per_hz=-174, path_loss_db_at_1m=40, path_loss_exponent=4)
-UPLINK_BPS = float(radio.rate_bps(RADIO, RADIO.bandwidth_hz, radio.gain(RADIO, DISTANCE_M) * TX_POWER_W))
+UPLINK_BPS = float(channel.rate_bps(RADIO, RADIO.bandwidth_hz, channel.gain(RADIO, DISTANCE_M) * TX_POWER_W))
 
 # The mixture. Times are multiples of the task's all-local time; a pair is the range of a log-uniform draw.
 MENG_SHARE, UNEVEN_SHARE = 0.15, 0.05  # the rest are gradient steps

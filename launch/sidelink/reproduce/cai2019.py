@@ -11,12 +11,12 @@ from sidelink import planning
 from sidelink.report import chart, curves
 from sidelink.report.chart import Chart
 from sidelink.scenarios import BUILT_IN
-from sidelink.study.conducting import StudyWatcher
 from sidelink.study.results import Arm
+from sidelink.study.runner import StudyWatcher
 from sidelink.study.sweeping import sweep
 from sidelink.study.tables import as_csv
 from sidelink_server.record import files
-from sidelink_shared.scenario import ClockName
+from sidelink_shared.config.scenario import ClockName
 
 ROUNDS = (10, 20, 30, 40, 50)
 STATED_ROUNDS = 40

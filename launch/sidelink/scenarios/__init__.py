@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sidelink_shared import scenario_file
+from sidelink_shared.config import scenario_file
+from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.errors import InputError
-from sidelink_shared.scenario import Scenario
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 

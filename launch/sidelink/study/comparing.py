@@ -7,10 +7,10 @@ from typing import Any
 
 from sidelink import planning
 from sidelink.scenarios import ScenarioLike, load
-from sidelink.study.conducting import Design, StudyWatcher, Variant, check_size, conduct, load_base, reseeded
 from sidelink.study.results import Study
+from sidelink.study.runner import Design, StudyWatcher, Variant, check_size, conduct, load_base, reseeded
+from sidelink_shared.config.scenario import ClockName, Scenario
 from sidelink_shared.errors import InputError
-from sidelink_shared.scenario import ClockName, Scenario
 
 _RIVAL = "Drop stragglers"
 _ARMS = {  # whether each uses D2D, and the edge

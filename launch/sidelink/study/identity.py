@@ -10,8 +10,8 @@ from pathlib import Path
 from sidelink.app_setup import set_up_app
 from sidelink.setup import set_up
 from sidelink_server.record.folder import hashes
-from sidelink_shared import scenario_file
-from sidelink_shared.scenario import Scenario
+from sidelink_shared.config import scenario_file
+from sidelink_shared.config.scenario import Scenario
 
 _DIGITS = 12
 _RUNTIME_PACKAGES = ("sidelink_shared", "sidelink_server", "sidelink_client")

@@ -12,11 +12,11 @@ from sidelink.app_setup import app_overrides
 from sidelink.report import text
 from sidelink.scenarios import ScenarioLike, load
 from sidelink.study import identity
-from sidelink.study.conducting import Design, StudyWatcher, Variant, check_size, conduct, load_base, reseeded
 from sidelink.study.results import Study
+from sidelink.study.runner import Design, StudyWatcher, Variant, check_size, conduct, load_base, reseeded
+from sidelink_shared.config.scenario import ClockName
+from sidelink_shared.config.scenario_file import parse_value
 from sidelink_shared.errors import InputError
-from sidelink_shared.scenario import ClockName
-from sidelink_shared.scenario_file import parse_value
 
 
 def sweep(

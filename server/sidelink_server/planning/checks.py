@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from sidelink_server.planning.links import undelivered
-from sidelink_server.planning.plan import Floats, Move, Question
-from sidelink_shared.profile import Profile
+from sidelink_server.planning.plan import Floats, Move, PlanningProblem
+from sidelink_shared.system.profile import Profile
 
 
 class BadPlan(Exception):
     """The message names the first fault."""
 
 
-def check(question: Question, bps: Floats, moves: Sequence[Move]) -> None:
+def check(question: PlanningProblem, bps: Floats, moves: Sequence[Move]) -> None:
     position = question.positions
     loans: dict[str, dict[str, Move]] = {name: {} for name in position}
     for move in moves:
@@ -28,7 +28,7 @@ def check(question: Question, bps: Floats, moves: Sequence[Move]) -> None:
         raise BadPlan(f"{moved:,} samples would move, but d2d.budget allows {question.budget:,}")
 
 
-def _check_move(question: Question, move: Move) -> None:
+def _check_move(question: PlanningProblem, move: Move) -> None:
     for name in (move.sender, move.receiver):
         if name not in question.positions:
             raise BadPlan(f"no device that is present is named {name!r}")
@@ -45,7 +45,7 @@ def _check_move(question: Question, move: Move) -> None:
         raise BadPlan(f"{which} has {move.samples:,} samples, but its label counts sum to {sum(move.by_label):,}")
 
 
-def _check_lender(question: Question, profile: Profile, loans: list[Move]) -> None:
+def _check_lender(question: PlanningProblem, profile: Profile, loans: list[Move]) -> None:
     lent, lendable = sum(move.samples for move in loans), profile.samples - profile.private
     if lent > lendable:
         raise BadPlan(f"{profile.name} would lend {lent:,} samples, but has only {lendable:,} that may leave it")

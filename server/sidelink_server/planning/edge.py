@@ -4,16 +4,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sidelink_server.planning.forecast import Forecaster, Holdings, holdings
-from sidelink_server.planning.network import Pace
-from sidelink_server.planning.plan import Floats, Question
-from sidelink_shared.job import Job
+from sidelink_server.planning.network import AffineCost
+from sidelink_server.planning.plan import Floats, PlanningProblem
+from sidelink_shared.config.job import Job
 
 COST_SEEKING = ("learned", "q-learning", "exact")
 SPAN = 0.25  # a pace is the line through two loads this far apart
 RANDOM_SHARES = np.linspace(0, 1, 9)[:, None]  # blocks double in size, so `random` offloads a uniform share
 
 
-def offered(question: Question) -> Floats:
+def offered(question: PlanningProblem) -> Floats:
     """Each device's FLOP/s at the edge: the cores divided evenly among those that may use them, one core at most."""
     edge = question.job.scenario.edge
     allowed = question.each("uses_edge") * question.job.edge_on
@@ -49,9 +49,11 @@ def _could_help(forecaster: Forecaster, holding: Holdings, shares: Floats) -> ND
     return least_s < (holding.held - holding.pinned) * forecaster.sample_s
 
 
-def ideal_pace(forecaster: Forecaster, shares: Floats) -> Pace:
+def ideal_pace(forecaster: Forecaster, shares: Floats) -> AffineCost:
     """Device and edge working side by side with nothing to send. No placement is faster."""
-    return Pace(forecaster.overhead_s, forecaster.sample_s / (1 + shares / forecaster.question.each("flops_per_s")))
+    return AffineCost(
+        forecaster.overhead_s, forecaster.sample_s / (1 + shares / forecaster.question.each("flops_per_s"))
+    )
 
 
 def promising(forecaster: Forecaster, shares: Floats) -> Floats:
@@ -69,14 +71,14 @@ def promising(forecaster: Forecaster, shares: Floats) -> Floats:
     return shares * (upload_s <= upload_s[order[totals_s.argmin()]])
 
 
-def first_pace(forecaster: Forecaster, shares: Floats) -> Pace:
+def first_pace(forecaster: Forecaster, shares: Floats) -> AffineCost:
     """The pace expected of devices that hold their own samples, or their part of an even load if that is more."""
     own, ideal = holdings(forecaster.question, ()), ideal_pace(forecaster, shares)
     even = ideal.whole(ideal.level_s(own.held.sum()))
     return _expected_pace(forecaster, Holdings(np.maximum(own.held, even), own.pinned), shares)
 
 
-def corrected_pace(forecaster: Forecaster, holding: Holdings, shares: Floats) -> Pace:
+def corrected_pace(forecaster: Forecaster, holding: Holdings, shares: Floats) -> AffineCost:
     """The pace expected near these holdings, scaled to agree with what each device's own policy does there."""
     pace, overhead_s = _expected_pace(forecaster, holding, shares), forecaster.overhead_s
     real_s = forecaster.sum_s(forecaster.table(holding, shares)) / forecaster.question.rounds
@@ -84,15 +86,15 @@ def corrected_pace(forecaster: Forecaster, holding: Holdings, shares: Floats) ->
         real_s = np.minimum(real_s, forecaster.local(holding.held)[:, 0])
     expected_s = pace.start_s + pace.each_s * holding.held
     factor = np.divide(real_s - overhead_s, expected_s - overhead_s, out=np.ones_like(real_s), where=holding.held > 0)
-    return Pace(overhead_s + factor * (pace.start_s - overhead_s), factor * pace.each_s)
+    return AffineCost(overhead_s + factor * (pace.start_s - overhead_s), factor * pace.each_s)
 
 
-def _expected_pace(forecaster: Forecaster, holding: Holdings, shares: Floats) -> Pace:
+def _expected_pace(forecaster: Forecaster, holding: Holdings, shares: Floats) -> AffineCost:
     """A line for each device's mean round, true near these holdings, with the work that its policy would offload."""
     pinned, movable = holding.pinned.astype(float), np.maximum(holding.held - holding.pinned, 1.0)
     near_s, far_s = (_mean_round_s(forecaster, pinned, count, shares) for count in (movable, movable * (1 + SPAN)))
     each_s = np.maximum((far_s - near_s) / (SPAN * movable), ideal_pace(forecaster, shares).each_s)
-    return Pace(near_s - each_s * (pinned + movable), each_s)
+    return AffineCost(near_s - each_s * (pinned + movable), each_s)
 
 
 def _mean_round_s(forecaster: Forecaster, pinned: Floats, movable: Floats, shares: Floats) -> Floats:

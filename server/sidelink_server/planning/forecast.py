@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from sidelink_server.planning.network import Pace
-from sidelink_server.planning.plan import Floats, Ints, Move, Question
+from sidelink_server.planning.network import AffineCost
+from sidelink_server.planning.plan import Floats, Ints, Move, PlanningProblem
 from sidelink_shared.offload.policies import load_policy
 from sidelink_shared.offload.steps import Offloader, Speeds, parse_placement
 from sidelink_shared.offload.task import Policy
-from sidelink_shared.profile import broadcast_s
+from sidelink_shared.system.profile import broadcast_s
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Holdings:
     pinned: Ints  # how many of them may not reach the edge
 
 
-def holdings(question: Question, moves: Iterable[Move]) -> Holdings:
+def holdings(question: PlanningProblem, moves: Iterable[Move]) -> Holdings:
     profiles, position = question.profiles, question.positions
     held = [profile.samples for profile in profiles]
     pinned = [profile.private if profile.uses_edge else profile.samples for profile in profiles]
@@ -38,7 +38,7 @@ class Forecaster:
     A table stops once every device has settled: its last column stands for all later rounds too.
     """
 
-    def __init__(self, question: Question, at_edge: Mapping[str, str] | None = None) -> None:
+    def __init__(self, question: PlanningProblem, at_edge: Mapping[str, str] | None = None) -> None:
         """`at_edge` has the blocks that devices have uploaded, which count only while their shards stay as they are."""
         self.question, self.job, self._at_edge = question, question.job, at_edge or {}
         self.down_s = broadcast_s(self.job, question.profiles)
@@ -54,8 +54,8 @@ class Forecaster:
         return load_policy(self.job.scenario)
 
     @property
-    def local_pace(self) -> Pace:
-        return Pace(self.overhead_s, self.sample_s)
+    def local_pace(self) -> AffineCost:
+        return AffineCost(self.overhead_s, self.sample_s)
 
     def local(self, held: Ints) -> Floats:
         """The table with no edge. Empty devices sit out."""
@@ -105,7 +105,7 @@ class Forecaster:
 
 
 def forecast_s(
-    question: Question,
+    question: PlanningProblem,
     moves: Iterable[Move],
     edge_flops_per_s: Mapping[str, float],
     at_edge: Mapping[str, str] | None = None,
@@ -120,6 +120,6 @@ def forecast_s(
     return forecaster.total_s(forecaster.table(holdings(question, standing(question, moves)), shares))
 
 
-def standing(question: Question, moves: Iterable[Move]) -> tuple[Move, ...]:
+def standing(question: PlanningProblem, moves: Iterable[Move]) -> tuple[Move, ...]:
     """The loans whose owner and borrower are both present."""
     return tuple(move for move in moves if move.sender in question.positions and move.receiver in question.positions)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from sidelink_server.planning.plan import Floats, Move, Question
-from sidelink_shared import radio
-from sidelink_shared.job import Job
-from sidelink_shared.profile import Profile
-from sidelink_shared.scenario import D2D
+from sidelink_server.planning.plan import Floats, Move, PlanningProblem
+from sidelink_shared.config.job import Job
+from sidelink_shared.config.scenario import D2D
+from sidelink_shared.system import channel
+from sidelink_shared.system.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ def links(job: Job, profiles: Sequence[Profile]) -> Links:
     band_hz = settings.bandwidth_hz / max(1, int(allowed.sum()) // 2)
     power_w = np.array([profile.tx_power_w for profile in profiles])
     bps = np.zeros(allowed.shape)
-    received_w = radio.gain(settings, distance_m[allowed]) * np.repeat(power_w, allowed.sum(axis=1))
-    bps[allowed] = radio.rate_bps(settings, band_hz, received_w)
+    received_w = channel.gain(settings, distance_m[allowed]) * np.repeat(power_w, allowed.sum(axis=1))
+    bps[allowed] = channel.rate_bps(settings, band_hz, received_w)
     names = [profile.name for profile in profiles]
     for row, profile in zip(bps, profiles, strict=True):
         if profile.measured_d2d_bps is not None:
@@ -53,7 +53,7 @@ def _allowed_pairs(d2d: D2D, distance_m: Floats) -> NDArray[np.bool_]:
     return allowed if d2d.range_m is None else allowed & (distance_m <= d2d.range_m)
 
 
-def undelivered(question: Question, moves: Iterable[Move]) -> dict[tuple[str, str], int]:
+def undelivered(question: PlanningProblem, moves: Iterable[Move]) -> dict[tuple[str, str], int]:
     """The samples that must still travel, by sender and receiver: the increase on each link, label by label."""
     delivered = {(move.sender, move.receiver): move for move in question.delivered}
     increases = {(m.sender, m.receiver): _increase(delivered.get((m.sender, m.receiver)), m) for m in moves}
@@ -68,7 +68,7 @@ def _increase(old: Move | None, new: Move) -> int:
     return sum(max(0, wanted - there) for wanted, there in zip(new.by_label, old.by_label, strict=True))
 
 
-def transfer_s(question: Question, bps: Floats, moves: Iterable[Move]) -> float:
+def transfer_s(question: PlanningProblem, bps: Floats, moves: Iterable[Move]) -> float:
     """All pairs send at once, and a pair's two directions add. Latency is paid once, if anything is sent."""
     position = question.positions
     pair_s: defaultdict[frozenset[str], float] = defaultdict(float)

@@ -11,10 +11,10 @@ import cvxpy as cp
 import numpy as np
 from scipy.sparse import csr_array
 
+from sidelink_server.planning.candidates import Labels, Offers, offers
 from sidelink_server.planning.forecast import holdings
-from sidelink_server.planning.offers import Labels, Offers, offers
-from sidelink_server.planning.plan import Floats, Ints, Move, Question
-from sidelink_server.planning.relaxed import solve
+from sidelink_server.planning.lp_relaxation import solve
+from sidelink_server.planning.plan import Floats, Ints, Move, PlanningProblem
 
 # Prices, in missing samples. A label's shortage is priced in thirds, so that scarce swaps go to the worst shards first.
 SHORTAGE_PRICES = np.array([1.0, 2.0, 3.0])
@@ -24,7 +24,7 @@ KEEPING_PRICE = -0.001  # of a sample already delivered
 NOISE = 1e-5  # of the solver, in samples
 
 
-def mix(question: Question, bps: Floats, balanced: tuple[Move, ...], most_s: float) -> tuple[Move, ...]:
+def mix(question: PlanningProblem, bps: Floats, balanced: tuple[Move, ...], most_s: float) -> tuple[Move, ...]:
     """Loans that leave each device as many samples as `balanced` does, in a transfer of about `most_s` at most."""
     labels = Labels.of(question, balanced)
     capacity = bps * most_s / question.job.sample_bits
@@ -102,7 +102,7 @@ def _whole_around(values: Floats) -> list[Floats]:
     return [np.floor(values + NOISE), np.ceil(values - NOISE)]
 
 
-def _moves(question: Question, offered: Offers, samples: Ints) -> tuple[Move, ...]:
+def _moves(question: PlanningProblem, offered: Offers, samples: Ints) -> tuple[Move, ...]:
     unknown = question.job.shape.labels
     counts: defaultdict[tuple[int, int], list[int]] = defaultdict(lambda: [0] * (unknown + 1))
     rows = np.column_stack([offered.sender, offered.receiver, offered.label, samples])[samples > 0]

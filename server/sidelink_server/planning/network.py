@@ -5,21 +5,21 @@ from typing import Self
 
 import numpy as np
 
-from sidelink_server.planning.plan import Floats, Ints, Move, Question
+from sidelink_server.planning.plan import Floats, Ints, Move, PlanningProblem
 
 NUDGE = 1 + 1e-12  # so that the time worked out for n samples has room for n, whichever way it was rounded
 MANY = 2**30  # more samples than any fleet has, yet safe in the 32-bit flows of SciPy
 
 
 @dataclass(frozen=True)
-class Pace:
+class AffineCost:
     """Things that each take `start_s + each_s * n` seconds for n > 0 samples: devices' rounds, or links' transfers."""
 
     start_s: Floats
     each_s: Floats
 
-    def __getitem__(self, which: Ints) -> "Pace":
-        return Pace(self.start_s[which], self.each_s[which])
+    def __getitem__(self, which: Ints) -> "AffineCost":
+        return AffineCost(self.start_s[which], self.each_s[which])
 
     def room(self, seconds: float) -> Floats:
         """How many samples each can take in that time, in fractions."""
@@ -53,7 +53,7 @@ class Network:
     latency_s: float
 
     @classmethod
-    def of(cls, question: Question, bps: Floats) -> Self:
+    def of(cls, question: PlanningProblem, bps: Floats) -> Self:
         own = question.each("samples").astype(np.int64)
         lendable = own - question.each("private").astype(np.int64)
         delivered = np.zeros(bps.shape, np.int64)
@@ -75,7 +75,7 @@ class Network:
         change = np.bincount(self.receiver, loans, len(self.own)) - np.bincount(self.sender, loans, len(self.own))
         return self.own + change.astype(np.int64)
 
-    def moves(self, question: Question, loans: Ints) -> tuple[Move, ...]:
+    def moves(self, question: PlanningProblem, loans: Ints) -> tuple[Move, ...]:
         names, used = list(question.positions), np.flatnonzero(loans)
         rows = np.column_stack([self.sender[used], self.receiver[used], loans[used]]).tolist()
         return tuple(Move(names[sender], names[receiver], samples) for sender, receiver, samples in rows)

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from sidelink_server.planning.checks import BadPlan, check
-from sidelink_server.planning.network import Pace
-from sidelink_server.planning.plan import Floats, Move, Question
-from sidelink_shared import plugins, seeds
+from sidelink_server.planning.network import AffineCost
+from sidelink_server.planning.plan import Floats, Move, PlanningProblem
+from sidelink_shared import seeds
+from sidelink_shared.config import plugins
 from sidelink_shared.errors import InputError
-from sidelink_shared.profile import Profile
+from sidelink_shared.system.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class D2DProblem:
 D2DPolicy = Callable[[D2DProblem, np.random.Generator], Iterable[Move]]
 
 
-def ask(question: Question, bps: Floats, pace: Pace) -> tuple[Move, ...]:
+def ask(question: PlanningProblem, bps: Floats, pace: AffineCost) -> tuple[Move, ...]:
     """The moves of the scenario's own policy, checked."""
     scenario = question.job.scenario
     name = scenario.d2d.policy

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from sidelink_shared.job import Job
-from sidelink_shared.profile import Profile
+from sidelink_shared.config.job import Job
+from sidelink_shared.system.profile import Profile
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -24,7 +24,7 @@ class Move:
 
 
 @dataclass(frozen=True)
-class Question:
+class PlanningProblem:
     job: Job
     profiles: tuple[Profile, ...]  # the devices that are present
     first_round: int = 1  # the plan covers this round to the last

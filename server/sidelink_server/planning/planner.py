@@ -11,10 +11,10 @@ from sidelink_server.planning import edge, own_policy
 from sidelink_server.planning.checks import BadPlan, check
 from sidelink_server.planning.forecast import Forecaster, Holdings, holdings, standing
 from sidelink_server.planning.links import transfer_s
-from sidelink_server.planning.plan import Floats, Move, Plan, Question
+from sidelink_server.planning.plan import Floats, Move, Plan, PlanningProblem
+from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.errors import RunError
 from sidelink_shared.offload.policies import load_policy
-from sidelink_shared.scenario import Scenario
 
 if TYPE_CHECKING:
     from sidelink_server.planning.proposer import Proposer
@@ -41,7 +41,7 @@ def warm_up(scenario: Scenario) -> None:
         importlib.import_module("sidelink_server.planning.proposer")
 
 
-def make_plan(question: Question) -> Plan:
+def make_plan(question: PlanningProblem) -> Plan:
     """The loans and edge shares for rounds `first_round` to the last."""
     warm_up(question.job.scenario)
     started = time.perf_counter()

@@ -4,17 +4,17 @@ import copy
 
 import numpy as np
 
-from sidelink_server.planning import mixing, relaxed, whole
+from sidelink_server.planning import integer, lp_relaxation, mixing
 from sidelink_server.planning.forecast import holdings
 from sidelink_server.planning.links import links, transfer_s
-from sidelink_server.planning.network import Cut, Network, Pace
-from sidelink_server.planning.plan import Move, Question
+from sidelink_server.planning.network import AffineCost, Cut, Network
+from sidelink_server.planning.plan import Move, PlanningProblem
 
 
 class Proposer:
     """Cuts hold at every pace, so each solve starts from those that earlier ones found."""
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: PlanningProblem) -> None:
         self.question = question
         self.bps = links(question.job, question.profiles).bps
         self._network = Network.of(question, self.bps)
@@ -27,17 +27,17 @@ class Proposer:
         twin._cuts = list(self._cuts)
         return twin
 
-    def bound_s(self, pace: Pace) -> float:
-        return min(relaxed.bound_s(self._network, pace, self._cuts), self.question.rounds * self._deadline_s)
+    def bound_s(self, pace: AffineCost) -> float:
+        return min(lp_relaxation.bound_s(self._network, pace, self._cuts), self.question.rounds * self._deadline_s)
 
-    def balance(self, pace: Pace) -> tuple[Move, ...]:
+    def balance(self, pace: AffineCost) -> tuple[Move, ...]:
         """The fastest loans. There are none if even they would not end the run sooner than its deadlines do."""
-        moves = self._network.moves(self.question, whole.best_loans(self._network, pace, self._cuts))
+        moves = self._network.moves(self.question, integer.best_loans(self._network, pace, self._cuts))
         if self._deadline_s < np.inf and self._total_s(moves, pace) >= self.question.rounds * self._deadline_s:
             return ()
         return moves
 
-    def finish(self, balanced: tuple[Move, ...], pace: Pace) -> tuple[Move, ...]:
+    def finish(self, balanced: tuple[Move, ...], pace: AffineCost) -> tuple[Move, ...]:
         """What the scenario's policy makes of a balanced plan."""
         d2d = self.question.job.scenario.d2d
         if d2d.policy != "mix":
@@ -45,6 +45,6 @@ class Proposer:
         most_s = transfer_s(self.question, self.bps, balanced) + d2d.mix_time * self._total_s(balanced, pace)
         return mixing.mix(self.question, self.bps, balanced, most_s)
 
-    def _total_s(self, moves: tuple[Move, ...], pace: Pace) -> float:
+    def _total_s(self, moves: tuple[Move, ...], pace: AffineCost) -> float:
         round_s = min(pace.slowest_s(holdings(self.question, moves).held), self._deadline_s)
         return transfer_s(self.question, self.bps, moves) + self.question.rounds * round_s

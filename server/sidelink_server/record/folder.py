@@ -15,9 +15,9 @@ import psutil
 
 from sidelink_server.record import files
 from sidelink_server.record.totals import Totals
-from sidelink_shared import scenario_file
+from sidelink_shared.config import scenario_file
+from sidelink_shared.config.job import Job
 from sidelink_shared.errors import InputError
-from sidelink_shared.job import Job
 from sidelink_shared.offload.policies import network_hash
 
 FORMAT = 1

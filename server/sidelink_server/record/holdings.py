@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from sidelink_server.record import files
-from sidelink_shared.job import Job
-from sidelink_shared.wire.orders import Assigned, Introduction
+from sidelink_shared.config.job import Job
+from sidelink_shared.transport.orders import Assigned, Introduction
 
 
 def write_holdings(

@@ -12,10 +12,10 @@ from pydantic import BaseModel
 from sidelink_server.record import files
 from sidelink_server.record.folder import read_summary
 from sidelink_server.record.totals import Event, Totals
-from sidelink_shared import clock
+from sidelink_shared.config.scenario import Runtime
 from sidelink_shared.errors import explain
-from sidelink_shared.scenario import Runtime
-from sidelink_shared.wire.orders import Report
+from sidelink_shared.system import clock
+from sidelink_shared.transport.orders import Report
 
 _COLUMNS = {
     "rounds": "round modelled_s measured_s accuracy loss train_loss devices transfer_s energy_j overhead_s scoring_s "

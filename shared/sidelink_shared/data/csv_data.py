@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from sidelink_shared import limits
+from sidelink_shared.config import limits
 from sidelink_shared.data.files import check_size
 from sidelink_shared.data.raw import Raw, check_label_count, from_arrays, label_name
 from sidelink_shared.data.table import TRUTH, Row, Table, fold, open_table, readings

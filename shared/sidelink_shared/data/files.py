@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sidelink_shared import limits
+from sidelink_shared.config import limits
 from sidelink_shared.errors import InputError
 
 _ALWAYS_FITS_BYTES = 512 << 20

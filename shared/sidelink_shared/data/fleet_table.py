@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sidelink_shared import limits
+from sidelink_shared.config import limits
+from sidelink_shared.config.scenario import Group
 from sidelink_shared.data.table import TRUTH, Table, open_table
 from sidelink_shared.errors import InputError
-from sidelink_shared.scenario import Group
 
 _POSITION = ("x_m", "y_m")
 COLUMNS = (*(key for key in Group.model_fields if key != "positions_m"), *_POSITION)

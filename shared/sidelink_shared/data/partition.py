@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from sidelink_shared.config.scenario import Data
 from sidelink_shared.data.label_partition import apportion, label_amounts
 from sidelink_shared.data.samples import Indices
 from sidelink_shared.errors import InputError
-from sidelink_shared.scenario import Data
 
 _LEAST_CONCENTRATION = 1e-9  # already one label a device; far below it, NumPy's draw underflows
 

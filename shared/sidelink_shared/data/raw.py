@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sidelink_shared import limits
+from sidelink_shared.config import limits
 from sidelink_shared.data.samples import PIXEL_MAX, Indices, Samples, Shape
 from sidelink_shared.errors import InputError
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from sidelink_shared import seeds
+from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.data import csv_data, npz
 from sidelink_shared.data.raw import Raw
 from sidelink_shared.data.samples import Indices
 from sidelink_shared.errors import InputError
-from sidelink_shared.scenario import Scenario
 
 BUNDLED = "mnist"
 TORCHVISION = "torchvision:"

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from sidelink_shared import seeds
+from sidelink_shared.config.fleet import DeviceSpec
+from sidelink_shared.config.scenario import Data, Scenario
 from sidelink_shared.data import csv_data
 from sidelink_shared.data.device_file import read_raw
 from sidelink_shared.data.files import check_size
@@ -18,8 +20,6 @@ from sidelink_shared.data.raw import Raw, are_bytes, check_label_count, encode, 
 from sidelink_shared.data.samples import Indices, Samples, Shape
 from sidelink_shared.data.sources import read_source
 from sidelink_shared.errors import InputError
-from sidelink_shared.fleet import DeviceSpec
-from sidelink_shared.scenario import Data, Scenario
 
 _WHOLE = re.compile(r"-?\d+")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e-\d+)?")

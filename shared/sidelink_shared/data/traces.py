@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from sidelink_shared import limits
+from sidelink_shared.config import limits
 from sidelink_shared.data.table import Table, fold, open_table, readings
 from sidelink_shared.errors import InputError
 

@@ -4,12 +4,12 @@ import copy
 
 import numpy as np
 
-from sidelink_shared import plugins
+from sidelink_shared.config import plugins
+from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.errors import InputError
 from sidelink_shared.offload import network, rules
 from sidelink_shared.offload.q_learning import q_learning
 from sidelink_shared.offload.task import COMPONENTS, Placement, Policy, Task
-from sidelink_shared.scenario import Scenario
 
 _BY_NAME: dict[str, Policy] = {
     "off": rules.local,

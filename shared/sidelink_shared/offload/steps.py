@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sidelink_shared import seeds
-from sidelink_shared.job import Job
+from sidelink_shared.config.job import Job
 from sidelink_shared.offload.task import COMPONENTS, Placement, Policy, Task
-from sidelink_shared.profile import Profile
+from sidelink_shared.system.profile import Profile
 
 ALL_LOCAL: Placement = np.zeros(COMPONENTS, dtype=bool)
 # Asked the same question, these give an equally good answer, so they are asked only when the question changes.

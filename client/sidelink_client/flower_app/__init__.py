@@ -1,0 +1,1 @@
+"""Running a user's own ClientApp on a device."""

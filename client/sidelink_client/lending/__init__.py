@@ -1,0 +1,1 @@
+"""A device's samples, and the loans that it makes and takes."""

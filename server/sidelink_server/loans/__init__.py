@@ -1,0 +1,1 @@
+"""Moving samples between devices: the coordinator and its ledger."""

@@ -1,0 +1,1 @@
+"""The round loop: membership, selection, closing a round, and aggregation."""

@@ -1,0 +1,1 @@
+"""What describes a run: the scenario, its fleet and the job."""

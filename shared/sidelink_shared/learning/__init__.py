@@ -1,0 +1,1 @@
+"""Models, client algorithms and codecs. Nothing here knows of clocks or Flower."""

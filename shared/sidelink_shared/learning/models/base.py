@@ -1,0 +1,58 @@
+"""The interface between a model and the rest of Sidelink."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sidelink_shared.config import limits
+from sidelink_shared.errors import InputError
+
+Vector = NDArray[np.float32]
+
+
+class Model(ABC):
+    """A loss that is a sum over samples, with all weights in one flat float32 vector.
+
+    A model holds no weights and no samples. Several threads may call one model at once.
+    """
+
+    #: FLOPs for one sample in one gradient step.
+    flops_per_sample: float
+    #: False if one sample's gradient depends on the others in its batch. Such a model never uses the edge.
+    separable: bool = True
+    #: True if `gradient` draws noise, as dropout does. The same weights and batch must still give the same result.
+    random: bool = False
+    #: By label number, the class that `data.task = "parity"` asks for. `build_model` sets it.
+    parities: NDArray[np.int64]
+
+    def __init__(self, features: tuple[int, ...], classes: int, l2: float) -> None:
+        self.features, self.classes, self.l2 = features, classes, l2
+
+    @abstractmethod
+    def initial_weights(self, rng: np.random.Generator) -> Vector: ...
+
+    def prepare(self, x: NDArray[np.float32], y: NDArray[np.int64]) -> Any:
+        """Lay out samples as `gradient` and `score` want them. The result is kept for as long as the samples are."""
+        return x, y
+
+    @abstractmethod
+    def gradient(self, weights: Vector, batch: Any) -> tuple[Vector, float]:
+        """The gradient and the loss, both summed over the batch, without the L2 term."""
+
+    @abstractmethod
+    def score(self, weights: Vector, batch: Any) -> tuple[float, int]:
+        """The loss summed over the batch, without the L2 term, and how many samples were classified correctly."""
+
+    def penalty(self, weights: Vector) -> float:
+        return self.l2 / 2 * float(weights @ weights)
+
+    def step(self, weights: Vector, mean_gradient: Vector, learning_rate: float) -> Vector:
+        return np.subtract(weights, np.float32(learning_rate) * (mean_gradient + np.float32(self.l2) * weights))
+
+
+def check_weight_count(count: int) -> int:
+    if count > limits.WEIGHTS:
+        raise InputError(f"model.kind: {count:,} weights are past the limit of {limits.WEIGHTS:,}")
+    return count

@@ -1,0 +1,42 @@
+"""What a device tells the coordinator about itself. The planner knows nothing else."""
+
+import math
+from collections.abc import Sequence
+
+from sidelink_shared.config.fleet import DeviceSpec
+from sidelink_shared.config.job import Job
+from sidelink_shared.config.scenario import NonNegative, Positive, Scenario, Section
+from sidelink_shared.system import channel
+
+
+class Profile(Section):
+    index: int
+    name: str
+    position_m: tuple[float, float]
+    flops_per_s: Positive
+    uplink_bps: Positive
+    downlink_bps: Positive
+    cpu_power_w: NonNegative
+    tx_power_w: Positive
+    samples: int  # its own, private ones included
+    private: int = 0  # how many of them never leave it
+    lends_to: tuple[str, ...] | None = None  # None is anyone
+    uses_edge: bool = True  # whether its samples may reach the edge, from it or from a borrower
+    label_counts: tuple[int, ...] | None = None  # None if the device keeps them to itself
+    lendable_counts: tuple[int, ...] | None = None  # the same without the private samples
+    d2d_bps: Positive | None = None  # replaces the modelled rate of every link from this device
+    measured_d2d_bps: dict[str, float] | None = None  # by peer; where given, other peers have no link
+
+
+def modelled_links_bps(scenario: Scenario, spec: DeviceSpec) -> tuple[float, float]:
+    """A device's mean uplink, in its K-th of the band (Cai eq. 11), and its downlink in the whole band (eq. 6)."""
+    settings = scenario.radio
+    gain = channel.gain(settings, math.hypot(*spec.position_m))
+    uplink = channel.rate_bps(settings, settings.bandwidth_hz / scenario.device_count, gain * spec.tx_power_w)
+    downlink = channel.rate_bps(settings, settings.bandwidth_hz, gain * settings.server_power_w)
+    return spec.uplink_bps or float(uplink), spec.downlink_bps or float(downlink)
+
+
+def broadcast_s(job: Job, profiles: Sequence[Profile]) -> float:
+    """One broadcast of the model, at the worst device's rate (Cai eq. 6 and 7), plus the link's latency."""
+    return job.model_bits / min(profile.downlink_bps for profile in profiles) + job.scenario.world.latency_s
