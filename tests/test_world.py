@@ -7,7 +7,8 @@ import sidelink
 from live import assert_each_sample_trained_once
 from sidelink_shared.config import fleet
 from sidelink_shared.offload.steps import Speeds
-from sidelink_shared.system.world import Conditions, Trace
+from sidelink_shared.system.trace import Trace
+from sidelink_shared.system.world import Conditions
 from support import as_recorded, numpy_run
 
 

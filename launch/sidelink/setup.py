@@ -16,7 +16,7 @@ from sidelink_shared.learning.models import build_model
 from sidelink_shared.offload.policies import load_policy
 from sidelink_shared.own_samples import describe
 from sidelink_shared.system.profile import Profile
-from sidelink_shared.system.world import load_trace
+from sidelink_shared.system.trace import load_trace
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def set_up(scenario: Scenario) -> Setup:
 def check_traces(devices: tuple[DeviceSpec, ...]) -> None:
     load_trace.cache_clear()  # a file may have changed since this process last ran
     for trace in {device.uplink_trace for device in devices if device.uplink_trace}:
-        load_trace(trace)
+        load_trace(trace, "uplink")
 
 
 def _check_parts(scenario: Scenario, devices: tuple[DeviceSpec, ...]) -> None:

@@ -1,30 +1,22 @@
 """Which of its own samples a device keeps private, and the profile that follows."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
-from sidelink_shared import seeds
 from sidelink_shared.config.fleet import DeviceSpec
 from sidelink_shared.config.job import Job
+from sidelink_shared.data.privacy import private_mask
 from sidelink_shared.data.samples import Samples
 from sidelink_shared.system.profile import Profile, modelled_links_bps
-from sidelink_shared.system.world import load_trace
-
-
-def private_mask(spec: DeviceSpec, samples: int) -> NDArray[np.bool_]:
-    """The same samples in every run, whatever its seed, so that repeated runs cannot draw them all out."""
-    private = math.ceil(round(spec.private_fraction * samples, 6))
-    return seeds.stream(0, "private", samples).permutation(samples) < private
+from sidelink_shared.system.trace import load_trace
 
 
 def describe(job: Job, spec: DeviceSpec, own: Samples) -> Profile:
     """The profile of a device at its modelled speeds."""
-    private = private_mask(spec, len(own))
+    private = private_mask(spec, own)
     uplink_bps, downlink_bps = modelled_links_bps(job.scenario, spec)
     if spec.uplink_trace:
-        uplink_bps = load_trace(spec.uplink_trace).first_bps
+        uplink_bps = load_trace(spec.uplink_trace, "uplink").first_bps
 
     def counts(labels: NDArray[np.int64]) -> tuple[int, ...] | None:
         return tuple(np.bincount(labels, minlength=job.shape.labels).tolist()) if spec.shares_label_counts else None

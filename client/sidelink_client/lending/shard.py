@@ -6,8 +6,8 @@ import numpy as np
 
 from sidelink_shared.config.fleet import DeviceSpec
 from sidelink_shared.data import lending
+from sidelink_shared.data.privacy import private_mask
 from sidelink_shared.data.samples import Indices, Samples
-from sidelink_shared.own_samples import private_mask
 from sidelink_shared.transport.orders import Loan, Rows
 
 
@@ -26,7 +26,7 @@ class Shard:
     def __init__(self, spec: DeviceSpec, own: Samples) -> None:
         self.spec, self.own = spec, own
         self.borrowed: dict[str, Borrowed] = {}
-        self._private = private_mask(spec, len(own))
+        self._private = private_mask(spec, own)
         self._lent = np.zeros(len(own), bool)
 
     @property

@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, ValidationError
 
-from sidelink_shared.config.scenario import Name, Section, Share, Whole
+from sidelink_shared.config.fields import Name, Section, Share, Whole
 from sidelink_shared.data.files import reading
 from sidelink_shared.errors import InputError
 

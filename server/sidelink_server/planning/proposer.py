@@ -42,7 +42,9 @@ class Proposer:
         d2d = self.question.job.scenario.d2d
         if d2d.policy != "mix":
             return balanced
-        most_s = transfer_s(self.question, self.bps, balanced) + d2d.mix_time * self._total_s(balanced, pace)
+        most_s = transfer_s(self.question, self.bps, balanced) + (
+            0.25 if d2d.mix_time is None else d2d.mix_time
+        ) * self._total_s(balanced, pace)
         return mixing.mix(self.question, self.bps, balanced, most_s)
 
     def _total_s(self, moves: tuple[Move, ...], pace: AffineCost) -> float:

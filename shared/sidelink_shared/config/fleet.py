@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from sidelink_shared import seeds
-from sidelink_shared.config.scenario import Distribution, Group, Scenario
+from sidelink_shared.config.data import TraceSource
+from sidelink_shared.config.fields import Distribution
+from sidelink_shared.config.scenario import Availability, Group, Scenario
 from sidelink_shared.errors import InputError
 
 
@@ -32,7 +34,9 @@ class DeviceSpec:
     uplink_bps: float | None
     downlink_bps: float | None
     d2d_bps: float | None
-    uplink_trace: Path | None
+    uplink_trace: TraceSource | None
+    downlink_trace: TraceSource | None
+    availability: Availability | None
     data: Path | None
 
     @property
@@ -69,8 +73,9 @@ def _spec(
     values = {key: value for key, value in group if key not in ("name", "count", "positions_m")}
     if group.lends_to is not None:
         values["lends_to"] = tuple(device for target in group.lends_to for device in members[target])
-    for key in ("data", "uplink_trace"):
-        values[key] = values[key] and Path(str(values[key]).replace("{device}", name))
+    for key in ("data", "uplink_trace", "downlink_trace", "availability"):
+        if isinstance(values[key], Path):
+            values[key] = Path(str(values[key]).replace("{device}", name))
     return DeviceSpec(index=index, name=name, group=group.name, position_m=position, **values)
 
 

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from sidelink_shared.config.scenario import Scenario, Section
+from sidelink_shared.config.fields import Section
+from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.data.samples import Shape
 
 

@@ -1,56 +1,42 @@
 """The scenario: every setting of an experiment, frozen and validated once. docs/scenario.md explains each key."""
 
-import re
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Discriminator, Field, Strict, Tag, model_validator
+from pydantic import Discriminator, Field, Tag, model_validator
 
 from sidelink_shared.config import limits
-from sidelink_shared.config.plugins import REFERENCE
+from sidelink_shared.config.conflicts import conflicts
+from sidelink_shared.config.data import Data as Data
+from sidelink_shared.config.data import TraceSource
+from sidelink_shared.config.fields import (
+    Count,
+    Metres,
+    Name,
+    NonNegative,
+    NonNegativeOrDrawn,
+    Number,
+    Positive,
+    PositiveOrDrawn,
+    SamplesOrDrawn,
+    Section,
+    Share,
+    ShareOrDrawn,
+    Whole,
+    named_or_own,
+)
+from sidelink_shared.config.methods import Method
 
 FORMAT = 1
 
-Number = Annotated[float, Strict()]
-Whole = Annotated[int, Strict()]
-Positive = Annotated[Number, Field(gt=0, le=1e18)]
-NonNegative = Annotated[Number, Field(ge=0, le=1e18)]
-Share = Annotated[Number, Field(ge=0, le=1)]
-Count = Annotated[Whole, Field(ge=1)]
-Metres = Annotated[Number, Field(ge=-1e7, le=1e7)]
-Name = Annotated[str, Field(pattern=r"^\w[\w .+-]{0,63}$")]
 ClockName = Literal["emulated", "virtual", "host"]
 
 
-def _named_or_own(*names: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if value not in names and not re.fullmatch(REFERENCE, value):
-            raise ValueError(f"should be {', '.join(names)} or your own module:attr")
-        return value
-
-    return AfterValidator(check)
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-
-
-class Data(Section):
-    source: str = "mnist"
-    root: Path | None = None
-    task: Literal["parity", "classes"] = "classes"
-    partition: Literal["labels", "dirichlet", "iid"] = "iid"
-    labels_per_device: Count = 2
-    dirichlet_alpha: Positive = 0.5
-    label_column: str = "label"
-    ignore_columns: tuple[str, ...] = ()
-    scale: Literal["auto", "standard", "off"] = "auto"
-    test_fraction: Annotated[Number, Field(gt=0, lt=1)] = 0.2
-    bits_per_sample: Positive | None = None
-
-
 class Model(Section):
-    kind: Annotated[str, _named_or_own("ssvm", "softmax")] = "ssvm"
+    kind: Annotated[str, named_or_own("ssvm", "softmax", "mlp")] = "ssvm"
+    hidden: Annotated[tuple[Count, ...], Field(min_length=1)] = (64,)
+    device: str = "cpu"
     l2: NonNegative = 0.01
     flops_per_sample: Positive | None = None
     bits: Positive | None = None
@@ -61,7 +47,28 @@ class Training(Section):
     local_steps: Annotated[Count, Field(le=limits.LOCAL_STEPS)] = 5
     learning_rate: Positive = 0.01
     batch_size: Count | None = None
+    algorithm: Annotated[str, named_or_own("sgd", "fednova", "scaffold")] = "sgd"
+    momentum: Annotated[Number, Field(ge=0, lt=1)] = 0.0
+    learning_rate_decay: Annotated[Number, Field(gt=0, le=1)] = 1.0
     deadline_s: Positive | None = None
+    partial_work: bool = False
+    centralised: bool = False
+    target_accuracy: Annotated[Number, Field(gt=0, le=1)] | None = None
+    target_rounds: Count = 1
+    score_every: Count = 1
+
+
+class Selection(Section):
+    devices: Count | None = None
+    policy: Annotated[str, named_or_own("random", "oort")] = "random"
+    extra: Annotated[Number, Field(ge=0, le=limits.DEVICES)] = 0.0
+    concurrency: Count | None = None
+
+
+class Compression(Section):
+    method: Annotated[str, named_or_own("off", "quantise", "top-k")] = "off"
+    bits: Annotated[Count, Field(le=16)] = 8
+    share: Annotated[Number, Field(gt=0, le=1)] = 0.01
 
 
 class Strategy(Section):
@@ -76,19 +83,23 @@ class Radio(Section):
     path_loss_db_at_1m: Annotated[Number, Field(ge=0, le=300)] = 15.3
     path_loss_exponent: Annotated[Number, Field(ge=0, le=10)] = 3.76
     cell_radius_m: Annotated[Metres, Field(gt=0)] = 200
+    downlink: Literal["broadcast", "unicast"] = "broadcast"
 
 
 class D2D(Section):
-    policy: Annotated[str, _named_or_own("off", "balance", "mix")] = "balance"
+    policy: Annotated[str, named_or_own("off", "balance", "mix")] = "balance"
     neighbours: Count | None = None
     range_m: Positive | None = None
     budget: Share = 1.0
-    mix_time: NonNegative = 0.25
+    mix_time: NonNegative | None = None
+    shared_radio: bool = False
     replan: bool = True
+    recall_after_s: NonNegative = 60.0
 
 
 class Edge(Section):
-    policy: Annotated[str, _named_or_own("off", "learned", "q-learning", "exact", "all", "random")] = "off"
+    policy: Annotated[str, named_or_own("off", "learned", "q-learning", "exact", "all", "random")] = "off"
+    task: Literal["step", "round"] = "step"
     network: Path | None = None
     cores: Count = 3
     clock_hz: Positive = 3e9
@@ -108,6 +119,7 @@ class Change(Section):
 
 class World(Section):
     fading: Literal["none", "rayleigh"] = "none"
+    coherence_s: Positive = 0.01
     cpu_jitter: Annotated[Number, Field(ge=0, le=2)] = 0.0
     latency_s: NonNegative = 0.0
     dropout: Annotated[Number, Field(ge=0, lt=1)] = 0.0
@@ -116,6 +128,7 @@ class World(Section):
 
 class Runtime(Section):
     clock: ClockName = "emulated"
+    transport: Literal["grpc", "memory"] | None = None  # gRPC, but memory for a study on the virtual clock
     speed: Positive = 1.0
     processes: Annotated[Count, Field(le=limits.PROCESSES)] | None = None
     min_devices: Count = 1
@@ -131,32 +144,23 @@ class App(Section):
     host_flops_per_s: Positive = 48e9
 
 
-class Distribution(Section):
-    """Where each device of a group draws its own value from."""
+class Spells(Section):
+    """The means of exponential spells online and offline."""
 
-    uniform: tuple[NonNegative, NonNegative] | None = None
-    lognormal: tuple[Positive, Annotated[Number, Field(ge=0, le=5)]] | None = None  # median, sigma
-    choice: Annotated[tuple[NonNegative, ...], Field(min_length=1)] | None = None
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if [self.uniform, self.lognormal, self.choice].count(None) != 2:
-            raise ValueError("should hold exactly one of uniform, lognormal and choice")
-        if self.uniform and self.uniform[0] > self.uniform[1]:
-            raise ValueError("uniform should be [low, high]")
-        return self
+    online_s: Annotated[Positive, Field(ge=0.001)]
+    offline_s: Annotated[Positive, Field(ge=0.001)]
 
 
-def _fixed_or_drawn(value: Any) -> str:
-    return "(drawn)" if isinstance(value, dict | Distribution) else "(fixed)"
+def _availability_form(value: Any) -> str:
+    return "(spells)" if isinstance(value, dict | Spells) else "(list)" if isinstance(value, list | tuple) else "(file)"
 
 
-_Drawn = Annotated[Distribution, Tag("(drawn)")]
-_either = Discriminator(_fixed_or_drawn)
-PositiveOrDrawn = Annotated[Annotated[Positive, Tag("(fixed)")] | _Drawn, _either]
-NonNegativeOrDrawn = Annotated[Annotated[NonNegative, Tag("(fixed)")] | _Drawn, _either]
-ShareOrDrawn = Annotated[Annotated[Share, Tag("(fixed)")] | _Drawn, _either]
-SamplesOrDrawn = Annotated[Annotated[Whole, Field(ge=0, le=limits.SAMPLES), Tag("(fixed)")] | _Drawn, _either]
+Availability = Annotated[
+    Annotated[Spells, Tag("(spells)")]
+    | Annotated[tuple[tuple[NonNegative, NonNegative], ...], Tag("(list)")]
+    | Annotated[Path, Tag("(file)")],
+    Discriminator(_availability_form),
+]
 
 
 class Group(Section):
@@ -177,13 +181,17 @@ class Group(Section):
     uplink_bps: PositiveOrDrawn | None = None
     downlink_bps: PositiveOrDrawn | None = None
     d2d_bps: PositiveOrDrawn | None = None
-    uplink_trace: Path | None = None
+    uplink_trace: TraceSource | None = None
+    downlink_trace: TraceSource | None = None
+    availability: Availability | None = None
     data: Path | None = None
 
     @model_validator(mode="after")
-    def _one_position_each(self) -> Self:
+    def _consistent(self) -> Self:
         if self.positions_m is not None and len(self.positions_m) != self.count:
             raise ValueError(f"positions_m has {len(self.positions_m)} positions, but count is {self.count}")
+        if isinstance(self.availability, tuple) and any(end <= start for start, end in self.availability):
+            raise ValueError("availability should list [start_s, end_s] pairs, each ending after it starts")
         return self
 
 
@@ -194,6 +202,8 @@ class Scenario(Section):
     data: Data = Field(default_factory=Data)
     model: Model = Field(default_factory=Model)
     training: Training = Field(default_factory=Training)
+    selection: Selection = Field(default_factory=Selection)
+    compression: Compression = Field(default_factory=Compression)
     strategy: Strategy = Field(default_factory=Strategy)
     radio: Radio = Field(default_factory=Radio)
     d2d: D2D = Field(default_factory=D2D)
@@ -201,6 +211,7 @@ class Scenario(Section):
     world: World = Field(default_factory=World)
     runtime: Runtime = Field(default_factory=Runtime)
     app: App | None = None
+    methods: tuple[Method, ...] = ()
     devices: Annotated[tuple[Group, ...], Field(min_length=1)]
 
     @property
@@ -208,17 +219,37 @@ class Scenario(Section):
         return sum(group.count for group in self.devices)
 
     @property
+    def cohort(self) -> int:
+        """How many replies make a round. A strategy's `fraction_train` is a share of the whole fleet."""
+        count, options = self.device_count, self.strategy.options
+        fraction, least = options.get("fraction_train", 1), options.get("min_train_nodes", 1)
+        if self.selection.devices or isinstance(fraction, str) or isinstance(least, str):
+            return self.selection.devices or count
+        return min(count, max(1, int(least), int(round(count * fraction, 6))))
+
+    @property
+    def invited(self) -> int:
+        """How many devices are at work at once, if that many can be."""
+        wanted = self.selection.concurrency or math.ceil(round(self.cohort * (1 + self.selection.extra), 6))
+        return min(wanted, self.device_count)
+
+    @property
     def own_modules(self) -> list[str]:
         """The top-level modules and packages that are named in a `module:attr`."""
-        names = (self.model.kind, self.d2d.policy, self.edge.policy, self.strategy.name)
+        names: tuple[str, ...] = (self.model.kind, self.d2d.policy, self.edge.policy, self.strategy.name)
+        names += (self.selection.policy, self.training.algorithm, self.compression.method)
         return sorted({name.partition(":")[0].partition(".")[0] for name in names if ":" in name})
 
     @property
     def steady(self) -> bool:
         """Whether every device keeps its speeds and takes part in every round."""
-        world, traced = self.world, any(group.uplink_trace for group in self.devices)
+        world = self.world
+        traced = any(
+            group.uplink_trace or group.downlink_trace or group.availability is not None for group in self.devices
+        )
         drawn = world.fading != "none" or world.cpu_jitter or world.dropout
-        return not (drawn or world.changes or traced or self.runtime.clock == "host")
+        sampled = self.cohort < self.device_count or self.selection.concurrency
+        return not (drawn or sampled or world.changes or traced or self.runtime.clock == "host")
 
     @model_validator(mode="after")
     def _fleet_size(self) -> Self:
@@ -226,4 +257,13 @@ class Scenario(Section):
             raise ValueError(f"devices: {self.device_count:,} devices are past the limit of {limits.DEVICES:,}")
         if self.runtime.min_devices > self.device_count:
             raise ValueError(f"runtime.min_devices: the fleet has only {self.device_count} devices")
+        for key in ("devices", "concurrency"):
+            if (getattr(self.selection, key) or 0) > self.device_count:
+                raise ValueError(f"selection.{key}: the fleet has only {self.device_count} devices")
+        return self
+
+    @model_validator(mode="after")
+    def _methods_combine(self) -> Self:
+        if reason := next(conflicts(self), None):
+            raise ValueError(reason)
         return self

@@ -11,8 +11,9 @@ import tomli_w
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from sidelink_shared.config import limits
+from sidelink_shared.config import fields, limits
 from sidelink_shared.config import scenario as schema
+from sidelink_shared.config.methods import Method
 from sidelink_shared.config.scenario import FORMAT, Scenario
 from sidelink_shared.data import fleet_table
 from sidelink_shared.data.files import reading
@@ -22,12 +23,19 @@ from sidelink_shared.errors import InputError
 Tree = dict[str, Any]
 Overrides = Mapping[str, Any]
 
-_PATHS = {"data": ("root",), "edge": ("network",), "app": ("path",), "devices": ("uplink_trace", "data")}
+_PATHS = {
+    "data": ("root",),
+    "edge": ("network",),
+    "app": ("path",),
+    "devices": ("uplink_trace", "downlink_trace", "availability", "data"),
+}
 _SECTIONS: dict[str, type[BaseModel]] = {
-    **{section.__name__.lower(): section for section in schema.Section.__subclasses__()},
+    **{section.__name__.lower(): section for section in fields.Section.__subclasses__()},
     "": Scenario,
     "devices": schema.Group,
     "changes": schema.Change,
+    "availability": schema.Spells,
+    "methods": Method,
 }
 _SHOWN_ERRORS = 5
 _PLAIN_CAUSES = {
@@ -181,7 +189,7 @@ def _explain(detail: ErrorDetails) -> str:
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts).lstrip(".")
     if detail["type"] == "extra_forbidden":
         section = next((part for part in reversed(parts[:-1]) if isinstance(part, str)), "")
-        known = [*_SECTIONS.get(section, schema.Distribution).model_fields, *([] if section else ["fleet"])]
+        known = [*_SECTIONS.get(section, fields.Distribution).model_fields, *([] if section else ["fleet"])]
         if section and parts[-1] in ("fleet", "seed", "python_path"):
             return f"{key}: {parts[-1]} belongs at the top of the file, above the first [section]"
         return f"{key}: unknown key; {_suggestion(str(parts[-1]), known)}"

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 
+from sidelink_shared.config.fields import NonNegative, Positive, Section
 from sidelink_shared.config.fleet import DeviceSpec
 from sidelink_shared.config.job import Job
-from sidelink_shared.config.scenario import NonNegative, Positive, Scenario, Section
+from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.system import channel
 
 

@@ -1,48 +1,16 @@
 """A device's true speeds as the world changes, and what it can know of them from the past."""
 
-import functools
 import statistics
-from pathlib import Path
-
-import numpy as np
-from numpy.typing import NDArray
 
 from sidelink_shared import seeds
 from sidelink_shared.config.fleet import DeviceSpec
 from sidelink_shared.config.scenario import Scenario
-from sidelink_shared.data.traces import read_trace
 from sidelink_shared.offload.steps import Speeds
 from sidelink_shared.system import channel
+from sidelink_shared.system.trace import load_trace
 
 MEMORY = 3  # a device believes the median of its last few steps, or of a trace's last few seconds
 _FLOOR_BPS = 1.0  # what it believes of a silent link
-
-
-class Trace:
-    """A link's rate, second by second from the start of the run. It repeats when it ends."""
-
-    def __init__(self, bps: NDArray[np.float64]) -> None:
-        self._bps = bps
-        self._bits = np.concatenate([[0], np.cumsum(bps)])
-        self.first_bps = float(bps[np.flatnonzero(bps)[0]])
-
-    def sending_s(self, bits: float, at_s: float) -> float:
-        second, part = divmod(at_s % len(self._bps), 1)
-        start = self._bits[int(second)] + part * self._bps[int(second)]
-        laps, end = divmod(start + bits, self._bits[-1])
-        if end == 0:
-            laps, end = laps - 1, self._bits[-1]
-        last = int(np.searchsorted(self._bits, end)) - 1
-        return float(laps * len(self._bps) + last + (end - self._bits[last]) / self._bps[last] - second - part)
-
-    def recent_bps(self, at_s: float) -> float:
-        past = self._bps.take(range(max(0, int(at_s) - MEMORY), int(at_s)), mode="wrap")
-        return max(_FLOOR_BPS, statistics.median(past.tolist())) if past.size else self.first_bps
-
-
-@functools.cache
-def load_trace(path: Path) -> Trace:
-    return Trace(read_trace(path))
 
 
 class Conditions:
@@ -50,7 +18,7 @@ class Conditions:
 
     def __init__(self, scenario: Scenario, spec: DeviceSpec, usual: Speeds, round_: int, steps: int) -> None:
         self._scenario, self._spec, self._usual, self._steps = scenario, spec, usual, steps
-        self._trace = load_trace(spec.uplink_trace) if spec.uplink_trace and self._emulated else None
+        self._trace = load_trace(spec.uplink_trace, "uplink") if spec.uplink_trace and self._emulated else None
         dropout = scenario.world.dropout
         self.absent = bool(dropout and seeds.stream(scenario.seed, "dropout", spec.index, round_).random() < dropout)
         past_flops, past_bps, self._past_factor = self._draw(round_ - 1)

@@ -11,7 +11,7 @@ from sidelink_shared.learning.models.own import build_own
 from sidelink_shared.learning.models.softmax import Softmax
 from sidelink_shared.learning.models.ssvm import SSVM
 
-__all__ = ["Model", "build_model", "prepare"]
+__all__ = ["Model", "build_model", "inputs", "prepare"]
 
 
 def build_model(scenario: Scenario, shape: Shape) -> Model:
@@ -31,6 +31,11 @@ def build_model(scenario: Scenario, shape: Shape) -> Model:
 
 
 def prepare(model: Model, scenario: Scenario, samples: Samples) -> Any:
-    """A batch for a model from `build_model`: pixels divided by 255, and labels turned into the task's classes."""
+    """A batch for a model from `build_model`."""
+    return model.prepare(*inputs(model, scenario, samples))
+
+
+def inputs(model: Model, scenario: Scenario, samples: Samples) -> tuple[Any, Any]:
+    """Features and classes: pixels divided by 255, and labels turned into the task's classes."""
     x = samples.x / np.float32(PIXEL_MAX) if samples.x.dtype == np.uint8 else samples.x
-    return model.prepare(x, model.parities[samples.labels] if scenario.data.task == "parity" else samples.labels)
+    return x, model.parities[samples.labels] if scenario.data.task == "parity" else samples.labels

@@ -24,6 +24,8 @@ class Model(ABC):
     separable: bool = True
     #: True if `gradient` draws noise, as dropout does. The same weights and batch must still give the same result.
     random: bool = False
+    #: How many values at the vector's end are running statistics, which no optimiser, penalty or codec may touch.
+    statistics: int = 0
     #: By label number, the class that `data.task = "parity"` asks for. `build_model` sets it.
     parities: NDArray[np.int64]
 
@@ -44,6 +46,10 @@ class Model(ABC):
     @abstractmethod
     def score(self, weights: Vector, batch: Any) -> tuple[float, int]:
         """The loss summed over the batch, without the L2 term, and how many samples were classified correctly."""
+
+    def squared_loss(self, weights: Vector, x: NDArray[np.float32], y: NDArray[np.int64]) -> float:
+        """The sum over samples of each one's loss squared, for Oort's utility."""
+        return sum(self.score(weights, self.prepare(x[n : n + 1], y[n : n + 1]))[0] ** 2 for n in range(len(y)))
 
     def penalty(self, weights: Vector) -> float:
         return self.l2 / 2 * float(weights @ weights)
