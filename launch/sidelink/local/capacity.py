@@ -1,13 +1,11 @@
 """How many client processes a fleet gets, and whether the run can fit in this machine's memory."""
 
 import math
-import os
-
-import psutil
 
 from sidelink.setup import Setup
 from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.errors import InputError
+from sidelink_shared.system import host
 
 _OWN_PROCESS_UP_TO = 128  # devices
 _SHARED_PROCESSES_PER_CORE = 4
@@ -18,7 +16,7 @@ _COPIES_OF_WEIGHTS = 4  # for each device: sent, trained, returned and decoded
 
 def client_processes(scenario: Scenario) -> int:
     count = scenario.device_count
-    shared = min(_OWN_PROCESS_UP_TO, _SHARED_PROCESSES_PER_CORE * (os.cpu_count() or 1))
+    shared = min(_OWN_PROCESS_UP_TO, _SHARED_PROCESSES_PER_CORE * host.cores())
     return min(count, scenario.runtime.processes or (count if count <= _OWN_PROCESS_UP_TO else shared))
 
 
@@ -29,7 +27,7 @@ def check_memory(setup: Setup) -> None:
     needed = sum(part.nbytes + len(part) * as_floats for part in [*split.shards, split.test])
     needed += _COPIES_OF_WEIGHTS * _FLOAT_BYTES * setup.weights * len(setup.devices)
     needed += _PROCESS_BYTES * client_processes(job.scenario)
-    if needed > (free := psutil.virtual_memory().available):
+    if needed > (free := host.available_bytes()):
         raise InputError(
             f"devices: this run needs at least {needed / 2**30:.1f} GiB of memory, and {free / 2**30:.1f} GiB is free; "
             "use fewer devices or samples, or a smaller model"
