@@ -35,7 +35,7 @@ def test_losses_match_their_formulas():
         assert score == (pytest.approx(loss, rel=1e-5), (outputs.argmax(1) == Y).sum())
 
 
-@pytest.mark.parametrize("kind", ["ssvm", "softmax", "numpy_mlp:MLP"])
+@pytest.mark.parametrize("kind", ["ssvm", "softmax", "mlp", "numpy_mlp:MLP"])
 def test_gradients_match_finite_differences(kind):
     model, rng = built(kind), np.random.default_rng(2)
     weights, batch = rng.normal(0, 0.3, model.initial_weights(rng).size), model.prepare(X, Y)

@@ -1,5 +1,6 @@
 """The models that devices train, and how stored samples become their input."""
 
+import importlib
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,22 @@ import numpy as np
 from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.data.samples import PIXEL_MAX, Samples, Shape
 from sidelink_shared.learning.models.base import Model
-from sidelink_shared.learning.models.own import build_own
+from sidelink_shared.learning.models.mlp import MLP
+from sidelink_shared.learning.models.own import build_own, mentions_torch
 from sidelink_shared.learning.models.softmax import Softmax
 from sidelink_shared.learning.models.ssvm import SSVM
 
-__all__ = ["Model", "build_model", "inputs", "prepare"]
+__all__ = ["Model", "build_model", "inputs", "preload", "prepare"]
+
+_BUILT_IN = ("ssvm", "softmax", "mlp")
+
+
+def preload(scenario: Scenario) -> None:
+    """Import the heavy libraries that the model will need, and run nothing, so that the process may still fork."""
+    if scenario.model.kind == "ssvm":
+        importlib.import_module("scipy.sparse")
+    elif scenario.model.kind not in _BUILT_IN and mentions_torch(scenario):
+        importlib.import_module("sidelink_shared.learning.models.torch_model")
 
 
 def build_model(scenario: Scenario, shape: Shape) -> Model:
@@ -23,6 +35,8 @@ def build_model(scenario: Scenario, shape: Shape) -> Model:
         model = SSVM(shape.features, classes, scenario.model.l2, bias=bool(shape.centres))
     elif scenario.model.kind == "softmax":
         model = Softmax(shape.features, classes, scenario.model.l2)
+    elif scenario.model.kind == "mlp":
+        model = MLP(shape.features, classes, scenario.model.l2, scenario.model.hidden)
     else:
         model = build_own(scenario, shape, classes)
     if parity:

@@ -1,6 +1,7 @@
 """The interface between a model and the rest of Sidelink."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from sidelink_shared.config import limits
 from sidelink_shared.errors import InputError
 
 Vector = NDArray[np.float32]
+Labels = NDArray[np.int64]
+#: For each step, its samples' positions in the shard, or None for the whole shard.
+Batches = Sequence[NDArray[np.int64] | None]
 
 
 class Model(ABC):
@@ -56,6 +60,37 @@ class Model(ABC):
 
     def step(self, weights: Vector, mean_gradient: Vector, learning_rate: float) -> Vector:
         return np.subtract(weights, np.float32(learning_rate) * (mean_gradient + np.float32(self.l2) * weights))
+
+    def hold(self, x: NDArray[np.float32], y: Labels) -> Any:
+        """Lay out a device's samples as `descend` wants them. The result is kept for as long as the samples are."""
+        return Shard(self, x, y)
+
+    def descend(
+        self, weights: Vector, shard: Any, batches: Batches, learning_rate: float
+    ) -> tuple[Vector, list[float]]:
+        """One step of plain SGD for each batch, none of them empty: the new weights, and each step's summed loss."""
+        losses = []
+        for positions in batches:
+            batch = shard.whole if positions is None else self.prepare(shard.x[positions], shard.y[positions])
+            gradient, loss = self.gradient(weights, batch)
+            count = len(shard.y if positions is None else positions)
+            weights = self.step(weights, gradient / np.float32(count), learning_rate)
+            losses.append(loss)
+        return weights, losses
+
+
+class Shard:
+    """A device's samples, prepared as one batch only if a step asks for that."""
+
+    def __init__(self, model: Model, x: NDArray[np.float32], y: Labels) -> None:
+        self._model, self.x, self.y = model, x, y
+        self._whole: Any = None
+
+    @property
+    def whole(self) -> Any:
+        if self._whole is None:
+            self._whole = self._model.prepare(self.x, self.y)
+        return self._whole
 
 
 def check_weight_count(count: int) -> int:

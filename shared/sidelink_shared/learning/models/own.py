@@ -1,8 +1,12 @@
 """A user's own model: found by name, built, and tried on a few made-up samples before any training."""
 
+import importlib.machinery
 import importlib.util
 import math
 import numbers
+import re
+import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,6 +42,16 @@ def build_own(scenario: Scenario, shape: Shape, classes: int) -> Model:
     except Exception as error:
         raise InputError(f"model.kind: {reference}: {explain(error).removeprefix('model.kind: ')}") from error
     return model
+
+
+def mentions_torch(scenario: Scenario) -> bool:
+    """Whether the model's file names PyTorch, found without running it or its packages."""
+    folders, origin = [*map(str, scenario.python_path), *sys.path], None
+    for name in scenario.model.kind.partition(":")[0].split("."):
+        if (spec := importlib.machinery.PathFinder.find_spec(name, folders)) is None:
+            return False
+        folders, origin = list(spec.submodule_search_locations or ()), spec.origin
+    return bool(origin and importlib.util.find_spec("torch") and re.search(rb"\btorch", Path(origin).read_bytes()))
 
 
 def _check(model: Model, scenario: Scenario, x: Vector, y: Any) -> None:

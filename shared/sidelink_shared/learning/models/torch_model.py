@@ -53,6 +53,7 @@ class TorchModel(Model):
         self._statistics = [name for name in survey.changing_buffers if state[name].is_floating_point()]
         self._counters = {name: state[name].clone() for name in survey.changing_buffers if name not in self._statistics}
         self._trained_size = sum(state[name].numel() for name in self._trained)
+        self.statistics = sum(state[name].numel() for name in self._statistics)
         self._initial = _flat([state[name] for name in self._trained + self._statistics])
         self._idle = [module]
 
