@@ -1,11 +1,19 @@
 """The keys that name users' files of samples and bandwidths."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag
 
-from sidelink_shared.config.fields import Count, Number, Positive, Section
+from sidelink_shared.config.fields import Count, Number, Positive, Section, Whole
+
+
+def _column_form(value: Any) -> str:
+    return "(position)" if isinstance(value, int) else "(name)"
+
+
+# A column's name, or its position: 0 is the first and -1 the last.
+Column = Annotated[Annotated[str, Tag("(name)")] | Annotated[Whole, Tag("(position)")], Discriminator(_column_form)]
 
 
 class Data(Section):
@@ -22,4 +30,29 @@ class Data(Section):
     bits_per_sample: Positive | None = None
 
 
-TraceSource = Path
+class TraceFile(Section):
+    """A bandwidth trace, with what the file itself doesn't say."""
+
+    path: Path
+    column: Column | None = None
+    unit: str | None = None
+    time_column: Column | None = None
+    time_unit: Literal["ns", "us", "ms", "s", "min", "h", "d"] | None = None
+
+
+def _trace_form(value: Any) -> str:
+    return "(table)" if isinstance(value, dict | TraceFile) else "(path)"
+
+
+TraceSource = Annotated[
+    Annotated[Path, Tag("(path)")] | Annotated[TraceFile, Tag("(table)")], Discriminator(_trace_form)
+]
+
+
+def trace_path(source: TraceSource) -> Path:
+    return source.path if isinstance(source, TraceFile) else source
+
+
+def with_trace_path(source: TraceSource, path: Path) -> TraceSource:
+    """The same trace in another file. Its name should end as the first one's does, since that tells the format."""
+    return source.model_copy(update={"path": path}) if isinstance(source, TraceFile) else path

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sidelink_shared.config import limits
+from sidelink_shared.data.digests import number_codes, of_columns
 from sidelink_shared.data.files import check_size
 from sidelink_shared.data.raw import Raw, check_label_count, from_arrays, label_name
 from sidelink_shared.data.table import TRUTH, Row, Table, fold, open_table, readings
@@ -41,7 +42,9 @@ def read_csv(path: Path, label_column: str, is_feature: Callable[[str], bool], i
             labels += _labels(table, rows, header.index(label), spellings)
             blocks.append(_features(table, rows, kept))
         raw = from_arrays(str(path), np.concatenate(blocks), np.array(labels, str))
-    return Raw(raw.origin, raw.x, raw.labels, raw.label_names, tuple(header[n] for n in kept))
+    names = tuple(header[n] for n in kept)
+    digests = of_columns(zip(names, number_codes(raw.x).T, strict=True), len(raw))
+    return Raw(raw.origin, raw.x, raw.labels, raw.label_names, names, digests)
 
 
 def all_but(ignored: Iterable[str]) -> Callable[[str], bool]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sidelink_shared.config import limits
+from sidelink_shared.data.digests import Digests, of_arrays
 from sidelink_shared.data.samples import PIXEL_MAX, Indices, Samples, Shape
 from sidelink_shared.errors import InputError
 
@@ -26,12 +27,14 @@ class Raw:
     labels: Indices  # positions in label_names
     label_names: tuple[str, ...]
     columns: tuple[str, ...] = ()
+    digests: Digests | None = None  # a table's, which cover more than x
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Indices) -> "Raw":
-        return replace(self, x=self.x[rows], labels=self.labels[rows])
+        digests = None if self.digests is None else self.digests[rows]
+        return replace(self, x=self.x[rows], labels=self.labels[rows], digests=digests)
 
 
 def from_arrays(origin: str, x: NDArray[Any], y: NDArray[Any]) -> Raw:
@@ -89,9 +92,9 @@ def encode(raw: Raw, shape: Shape, rows: Indices) -> Samples:
     x = aligned(raw, shape)
     if shape.dtype == "uint8" and not are_bytes(x):
         raise InputError(f"{raw.origin}: the data set holds pixels, so features should be whole numbers from 0 to 255")
-    return Samples(
-        _scaled(x, shape) if shape.centres else x.astype(shape.dtype, "C", copy=False), numbered(raw, shape), rows
-    )
+    stored = _scaled(x, shape) if shape.centres else x.astype(shape.dtype, "C", copy=False)
+    digests = of_arrays(x) if raw.digests is None and shape.centres else raw.digests
+    return Samples(stored, numbered(raw, shape), rows, digests)
 
 
 def numbered(raw: Raw, shape: Shape) -> Indices:

@@ -18,12 +18,15 @@ class Samples:
     x: NDArray[Any]
     labels: Indices
     rows: Indices
+    # Of the samples as their file gave them, where x no longer shows that. They decide privacy, and are never sent.
+    digests: NDArray[np.uint32] | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, which: slice | NDArray[Any]) -> "Samples":
-        return Samples(self.x[which], self.labels[which], self.rows[which])
+        digests = None if self.digests is None else self.digests[which]
+        return Samples(self.x[which], self.labels[which], self.rows[which], digests)
 
     @property
     def nbytes(self) -> int:
@@ -31,6 +34,7 @@ class Samples:
 
     @classmethod
     def join(cls, parts: list[Self]) -> "Samples":
+        """For training: the parts may have several owners, so their digests are not kept."""
         if len(parts) == 1:
             return parts[0]
         return cls(*(np.concatenate([getattr(part, field) for part in parts]) for field in ("x", "labels", "rows")))

@@ -31,6 +31,7 @@ class Split:
     test: Samples
     shape: Shape
     hash: str  # of the samples themselves, whatever file they came from
+    notes: tuple[str, ...] = ()  # what was encoded, filled in, left out, shrunk or clipped, as sentences for the user
 
 
 def load_split(scenario: Scenario, fleet: Sequence[DeviceSpec]) -> Split:

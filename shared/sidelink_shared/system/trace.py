@@ -2,12 +2,12 @@
 
 import functools
 import statistics
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sidelink_shared.config.data import TraceSource, trace_path
 from sidelink_shared.data.traces import read_trace
 
 _MEMORY_S = 3  # a device believes the median of its link's last few seconds
@@ -38,5 +38,5 @@ class Trace:
 
 
 @functools.cache
-def load_trace(path: Path, direction: Literal["uplink", "downlink"]) -> Trace:
-    return Trace(read_trace(path))
+def load_trace(source: TraceSource, direction: Literal["uplink", "downlink"]) -> Trace:
+    return Trace(read_trace(trace_path(source)))
