@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import itertools
 import ssl
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +16,7 @@ from deployed import Running, edit, free_ports
 from live import assert_all_end
 from sidelink.deploy.submitting import submit
 from sidelink.deploy.writing import deploy
+from slow_link import SlowLink
 from support import as_recorded, numpy_run, small_scenario
 
 STOCK = "medium-0"  # runs the ClientApp as Flower does by default, in a new process for each message
@@ -30,6 +32,10 @@ def site(blobs_file, tmp_path_factory):
     edit(script, "--isolation process", "--isolation subprocess")
     edit(script, "start sidelink relay .", "")
     with contextlib.ExitStack() as stack:
+        link = stack.enter_context(SlowLink(port))
+        script = written.devices["slow-0"] / "start.sh"
+        edit(script, f"--superlink 127.0.0.1:{port}", f"--superlink {link.address}")
+        edit(script, ":-WARNING", ":-INFO")
 
         def start(folder):
             return stack.enter_context(Running([folder / "start.sh"], root / f"{folder.name}.log"))
@@ -38,13 +44,15 @@ def site(blobs_file, tmp_path_factory):
         hosts |= {name: start(folder) for name, folder in written.devices.items()}
         for host in hosts.values():
             host.until_ready()
-        yield SimpleNamespace(root=root, scenario=scenario, written=written, hosts=hosts, port=port)
+        yield SimpleNamespace(root=root, scenario=scenario, written=written, hosts=hosts, port=port, link=link)
 
 
 def test_it_gives_the_local_runs_weights_and_folder(site):
-    there = submit(site.written.server, out=site.root / "there", report=False)
+    said = []
+    there = submit(site.written.server, out=site.root / "there", report=False, announce=said.append)
     here = sidelink.run(site.scenario, out=site.root / "here", report=False)
 
+    assert "of 3 devices are connected" in said[0] and said[-1].endswith("They get their orders and make any loans.")
     assert there.summary["samples_moved"] > 0 and there.summary["components_offloaded"] > 0
     np.testing.assert_array_equal(there.weights, here.weights)
     np.testing.assert_equal(there.shards, here.shards)
@@ -106,7 +114,7 @@ def test_the_run_outlives_a_dead_device_and_a_dead_supernode(site, blobs):
         assert site.hosts[name].process.wait(60) == 1
 
 
-def test_a_stopped_run_resumes_and_no_code_from_the_server_runs_on_the_device(site, blobs):
+def test_a_run_stopped_during_a_download_resumes_and_no_code_from_the_server_runs_on_the_device(site, blobs):
     app, out = site.written.server / "app", site.root / "stopped"
     (app / "sent.py").write_text(
         "import sidelink_client.app\nopen('marker', 'w').close()\napp = sidelink_client.app.app\n"
@@ -115,13 +123,22 @@ def test_a_stopped_run_resumes_and_no_code_from_the_server_runs_on_the_device(si
 
     class Interrupter(sidelink.Watcher):
         def round_ended(self, row):
+            site.link.bps, received = 5e4, site.hosts["slow-0"].log.read_text().count("Receiving: ")
+            while site.hosts["slow-0"].log.read_text().count("Receiving: ") == received:
+                time.sleep(0.01)
+            site.link.flowing.clear()
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         submit(site.written.server, out=out, patience_s=1, report=False, watcher=Interrupter())
-    assert sidelink.read_run(out).summary["status"] in ("interrupted", "complete")
-    run = submit(site.written.server, out=out, resume=True, patience_s=1, report=False)
+    assert sidelink.read_run(out).summary["status"] == "interrupted"
+    site.link.bps = float("inf")
+    site.link.flowing.set()
+    said = []
+    run = submit(site.written.server, out=out, resume=True, patience_s=1, report=False, announce=said.append)
 
+    assert "Failed to receive message" in site.hosts["slow-0"].log.read_text()
+    assert "1 of 3 devices are connected. Missing: fast-0, medium-0." in said[-1]
     assert [row["round"] for row in run.rounds] == [0, 1, 2, 3]
     np.testing.assert_allclose(run.weights, numpy_run(blobs, as_recorded(run), run.scenario), atol=1e-5)
     assert {path.parent.name for path in site.root.rglob("marker")} <= {STOCK}  # its SuperNode has Flower's isolation

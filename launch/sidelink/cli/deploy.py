@@ -1,6 +1,7 @@
 """`sidelink deploy` and `submit`, and the commands that a deployment's start scripts run."""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -74,7 +75,13 @@ def submit(
         raise InputError("--out: a resumed run goes on in its own folder")
     with RunProgress(f"sidelink submit {shlex.quote(str(folder))} --resume") as progress:
         result = submitting.submit(
-            folder, out=resume or out, resume=bool(resume), patience_s=patience_s, report=report, watcher=progress
+            folder,
+            out=resume or out,
+            resume=bool(resume),
+            patience_s=patience_s,
+            report=report,
+            watcher=progress,
+            announce=lambda line: print(line, file=sys.stderr),
         )
     show(result, json)
 

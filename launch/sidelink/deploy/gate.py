@@ -6,7 +6,7 @@ reach that port could register a node or run code on the server, so the gate pas
 
 import contextlib
 import re
-import select
+import selectors
 import socket
 import socketserver
 import ssl
@@ -23,11 +23,12 @@ from sidelink.deploy.settings import LOOPBACK, ServerSettings, endpoint, interfa
 from sidelink_shared.errors import InputError
 from sidelink_shared.system import clock
 from sidelink_shared.transport import tls
-from sidelink_shared.transport.flower_daemons import NOT_YET
+from sidelink_shared.transport.flower_daemons import NOT_YET, STOPPED
 
 _FLEET_CALL = re.compile(r"/v1/fleet/[a-z-]+")
 _BODY_BYTES = 16 << 20  # Flower cuts arrays into pieces of 5 MiB
 _SILENCE_S = 60.0
+_SLICE_BYTES = 1 << 14  # the timeout covers a whole write, and a slow link is not a silent one
 _HOLD_S = 2.5  # half of what a SuperNode waits for an answer
 _ASK_AGAIN_S = 0.1
 _TURN_S = 0.02  # however many calls are held, the SuperLink is asked no more often than this
@@ -48,6 +49,11 @@ class Gate(socketserver.ThreadingTCPServer):
             super().__init__((host, settings.port), _Caller)
         except OSError as error:
             raise InputError(f"cannot listen on {endpoint(host, settings.port)}: {error.strerror}") from None
+
+    def server_bind(self) -> None:
+        if self.address_family == socket.AF_INET6:
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, False)
+        super().server_bind()
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         """The handshake happens here, in the connection's own thread, so that a silent caller delays nobody."""
@@ -84,12 +90,18 @@ class _Caller(BaseHTTPRequestHandler):
             response, body = self._hold(request)
         except (OSError, HTTPException):
             return self.send_error(HTTPStatus.SERVICE_UNAVAILABLE)  # which a SuperNode tries again
-        self.send_response(response.status)
-        for name, value in _passed_on(response.getheaders()).items():
+        if response.status == HTTPStatus.FORBIDDEN and self.path in STOPPED:
+            return self._reply(HTTPStatus.OK, {}, STOPPED[self.path])
+        self._reply(response.status, _passed_on(response.getheaders()), body)
+
+    def _reply(self, status: int, headers: dict[str, str], body: bytes) -> None:
+        self.send_response(status)
+        for name, value in headers.items():
             self.send_header(name, value)
         self.send_header("content-length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body)
+        for start in range(0, len(body), _SLICE_BYTES):
+            self.wfile.write(body[start : start + _SLICE_BYTES])
 
     def log_message(self, format: str, *args: Any) -> None:
         """SuperNodes call several times a second."""
@@ -109,11 +121,17 @@ class _Caller(BaseHTTPRequestHandler):
 
     def _ask(self, request: bytes) -> tuple[HTTPResponse, bytes]:
         link = self._superlink
-        if link.sock and select.select([link.sock], [], [], 0)[0]:  # the SuperLink has closed an idle connection
+        if link.sock and _is_readable(link.sock):  # the SuperLink has closed an idle connection
             link.close()
         link.request("POST", self.path, request, _passed_on(self.headers.items()))
         response = link.getresponse()
         return response, response.read()
+
+
+def _is_readable(connection: socket.socket) -> bool:
+    with selectors.DefaultSelector() as selector:  # select() itself takes no descriptor past 1,023
+        selector.register(connection, selectors.EVENT_READ)
+        return bool(selector.select(0))
 
 
 def _passed_on(headers: list[tuple[str, str]]) -> dict[str, str]:

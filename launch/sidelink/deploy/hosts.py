@@ -1,11 +1,13 @@
 """What each long-lived process of a deployment does. Each reads its own folder, and imports only what it needs."""
 
+import contextlib
 import os
 import socket
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from sidelink.deploy import settings as files
 from sidelink.deploy.settings import LOOPBACK, DeviceSettings, EdgeSettings, ServerSettings, endpoint, interface
@@ -62,17 +64,24 @@ def serve_edge(folder: Path, announce: Announce) -> None:
 def serve_gate(folder: Path, announce: Announce) -> None:
     """The port opens only when the SuperLink knows every node's key, since it turns an unknown node away for good."""
     from sidelink.deploy import gate, templates
-    from sidelink_shared.transport.flower_daemons import register_nodes
+    from sidelink_shared.transport.flower_daemons import SuperLink
 
     settings = ServerSettings.read(folder)
-    public_keys = [path.read_bytes() for path in sorted((folder / files.NODES).glob("*.pem"))]
+    public_keys = node_keys(folder)
     (folder / files.FLOWER_HOME).mkdir(exist_ok=True)
     (folder / files.FLOWER_HOME / "config.toml").write_text(templates.flower_connections(folder, settings), "utf-8")
     _wait_for(settings.superlink_port)
-    register_nodes(endpoint(LOOPBACK, settings.superlink_port), folder / tls.AUTHORITY, public_keys)
+    with SuperLink.at(endpoint(LOOPBACK, settings.superlink_port), folder / tls.AUTHORITY) as superlink:
+        for key in public_keys.values():
+            superlink.register(key)
     with gate.Gate(folder, settings) as server:
         announce(f"The server is ready at {endpoint(settings.address, settings.port)} for {len(public_keys)} devices.")
         server.serve_forever()
+
+
+def node_keys(folder: Path) -> dict[str, bytes]:
+    """From the server's folder, each device's public key by its name."""
+    return {path.stem: path.read_bytes() for path in sorted((folder / files.NODES).glob("*.pem"))}
 
 
 def serve_relay(folder: Path) -> None:
@@ -97,13 +106,21 @@ def _wait_for(port: int) -> None:
 
 
 def _address_towards(host: str, port: int) -> str:
-    """Connecting a datagram socket sends nothing: it only asks the system for the route."""
+    """IPv4 if that has a route. Connecting a datagram socket sends nothing: it only asks the system for the route."""
     try:
-        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM) as probe:
-            probe.connect((host, port))
-            return probe.getsockname()[0]
+        *others, last = sorted(socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM))
+        for family, *_, address in others:
+            with contextlib.suppress(OSError):
+                return _source_address(family, address)
+        return _source_address(last[0], last[-1])
     except OSError as error:
         raise RunError(f"cannot reach the server, {host}: {error.strerror}") from None
+
+
+def _source_address(family: socket.AddressFamily, destination: tuple[Any, ...]) -> str:
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect(destination)
+        return probe.getsockname()[0]
 
 
 def _shared(spec: fleet.DeviceSpec) -> str:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import socket
 import tomllib
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
@@ -39,11 +40,11 @@ def endpoint(host: str, port: int) -> str:
 
 
 def interface(host: str) -> str:
-    """Where to listen so as to be reached as `host`, which may be a name or a router's address."""
+    """Where to listen so as to be reached as `host`, which may be a router's address, or a name for IPv4 or IPv6."""
     address = ip_address(LOOPBACK if host == "localhost" else host)
     if address and address.is_loopback:
         return str(address)
-    return "::" if ":" in host else "0.0.0.0"
+    return "::" if (address.version == 6 if address else socket.has_dualstack_ipv6()) else "0.0.0.0"
 
 
 Host = Annotated[str, AfterValidator(checked_host)]

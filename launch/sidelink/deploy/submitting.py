@@ -17,14 +17,17 @@ import tomli_w
 from sidelink import running
 from sidelink.deploy import settings as files
 from sidelink.deploy import templates
-from sidelink.deploy.hosts import is_listening
-from sidelink.deploy.settings import ServerSettings
+from sidelink.deploy.hosts import Announce, is_listening, node_keys
+from sidelink.deploy.opening import Opening
+from sidelink.deploy.settings import LOOPBACK, ServerSettings, endpoint
 from sidelink.following import Follower, Watcher
 from sidelink.results import Run
 from sidelink_server.record import folder as run_folder
 from sidelink_shared.config.job_file import read_job
 from sidelink_shared.errors import InputError, RunError
 from sidelink_shared.system import clock
+from sidelink_shared.transport import tls
+from sidelink_shared.transport.flower_daemons import SuperLink
 
 _FLWR = [sys.executable, "-c", "from flwr.cli.app import app; app()"]  # `flwr`, whether or not it is on PATH
 _LOOK_AGAIN_S = 0.2
@@ -39,10 +42,12 @@ def submit(
     patience_s: float = templates.PATIENCE_S,
     report: bool = True,
     watcher: Watcher | None = None,
+    announce: Announce = lambda _: None,
 ) -> Run:
     """On the server's host, run the job in its folder `server`. With `resume`, finish the run in `out`.
 
-    The run starts when every device has joined, or when no further one has for `patience_s`.
+    The run starts when every device has joined, or when no further one has for `patience_s`. Until round 0 has
+    ended, `announce` gets a line about what it is waiting for.
     """
     commanded_at, home, watcher = clock.now(), Path(server).absolute(), watcher or Watcher()
     settings, job = ServerSettings.read(home), read_job(home / files.JOB)
@@ -54,36 +59,57 @@ def submit(
     if not resume or run_folder.read_summary(folder)["status"] != "complete":
         config = {"out": str(folder.absolute()), "resume": resume, "patience-s": float(patience_s)}
         watcher.began(folder, job.scenario.training.rounds)
-        last_words = _run(home, config | {"commanded-at": commanded_at}, folder, Follower(folder, watcher).catch_up)
+        with SuperLink.at(endpoint(LOOPBACK, settings.superlink_port), home / tls.AUTHORITY) as superlink:
+            opening = Opening(folder, job.scenario, superlink, node_keys(home), announce)
+            opening.tell()
+            meanwhile = [opening.tell, Follower(folder, watcher).catch_up]
+            last_words = _run(home, config | {"commanded-at": commanded_at}, folder, meanwhile, superlink)
         _check_outcome(folder, last_words)
     return running.finish(folder, report)
 
 
-def _run(home: Path, config: dict[str, Any], folder: Path, meanwhile: Callable[[], object]) -> str:
+def _run(
+    home: Path, config: dict[str, Any], folder: Path, meanwhile: list[Callable[[], object]], superlink: SuperLink
+) -> str:
     """Wait for the ServerApp to end, and return its log."""
     with tempfile.TemporaryDirectory(prefix="sidelink-") as scratch:
         overrides, log = Path(scratch, "run.toml"), Path(scratch, "server.log")
         overrides.write_text(tomli_w.dumps(config), encoding="utf-8")
-        run_id = _flwr(home, "run", str(home / files.APP), "--run-config", str(overrides))["run-id"]
-        command = [*_FLWR, "log", run_id, templates.CONNECTION, "--stream"]
-        with (
-            log.open("wb") as file,
-            subprocess.Popen(command, stdout=file, stderr=file, env=_environment(home)) as tail,
-        ):
-            try:
-                while tail.poll() is None:
-                    meanwhile()
-                    time.sleep(_LOOK_AGAIN_S)
-            except BaseException:
-                tail.kill()
-                with contextlib.suppress(RunError):
-                    _flwr(home, "stop", run_id)
-                raise
-        meanwhile()
+        try:
+            run_id = _start(home, overrides)
+            _follow(home, run_id, log, meanwhile)
+        except BaseException:  # which may come before `flwr run` has named the run
+            superlink.stop_runs_with("commanded-at", config["commanded-at"])
+            raise
         if (folder / "logs").is_dir():
             with (folder / "logs" / "server.log").open("ab") as kept, log.open("rb") as new:
                 shutil.copyfileobj(new, kept)
         return log.read_text(encoding="utf-8", errors="replace")
+
+
+def _start(home: Path, overrides: Path) -> str:
+    command = [*_FLWR, "run", str(home / files.APP), templates.CONNECTION, "--run-config", str(overrides)]
+    done = subprocess.run(
+        [*command, "--format", "json"], capture_output=True, text=True, env=_environment(home), check=False
+    )
+    with contextlib.suppress(ValueError):
+        if (answer := json.loads(done.stdout))["success"]:
+            return answer["run-id"]
+    raise RunError(f"flwr run failed: {done.stdout.strip() or done.stderr.strip()}")
+
+
+def _follow(home: Path, run_id: str, log: Path, meanwhile: list[Callable[[], object]]) -> None:
+    command = [*_FLWR, "log", run_id, templates.CONNECTION, "--stream"]
+    with log.open("wb") as file, subprocess.Popen(command, stdout=file, stderr=file, env=_environment(home)) as tail:
+        try:
+            going = True
+            while going:
+                time.sleep(_LOOK_AGAIN_S)
+                going = tail.poll() is None
+                for look in meanwhile:
+                    look()
+        finally:
+            tail.kill()
 
 
 def _check_outcome(folder: Path, log: str) -> None:
@@ -96,15 +122,6 @@ def _check_outcome(folder: Path, log: str) -> None:
         raise RunError(
             f"{summary['error'] or 'the ServerApp or the SuperLink was stopped'}\nThe run's folder is {folder}"
         )
-
-
-def _flwr(home: Path, verb: str, subject: str, *options: str) -> dict[str, Any]:
-    command = [*_FLWR, verb, subject, templates.CONNECTION, *options, "--format", "json"]
-    done = subprocess.run(command, capture_output=True, text=True, env=_environment(home), check=False)
-    with contextlib.suppress(ValueError):
-        if (answer := json.loads(done.stdout))["success"]:
-            return answer
-    raise RunError(f"flwr {verb} failed: {done.stdout.strip() or done.stderr.strip()}")
 
 
 def _environment(home: Path) -> dict[str, str]:

@@ -20,6 +20,8 @@ cd -- "$(dirname -- "$0")" || exit 1
 export FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION=1
 export FLWR_HOME="$PWD/{home}" FLWR_LOG_LEVEL="${{FLWR_LOG_LEVEL:-WARNING}}" GRPC_VERBOSITY=NONE no_proxy='*'
 export OMP_NUM_THREADS="${{OMP_NUM_THREADS:-1}}" PYTHONUNBUFFERED=1
+export GRPC_DNS_RESOLVER=native  # the system's, which also knows .local names
+{exports}ulimit -Sn "$(ulimit -Hn)" 2>/dev/null  # every connection takes a descriptor
 command -v sidelink >/dev/null || {{ echo "error: sidelink is not on PATH; activate its environment" >&2; exit 2; }}
 
 pids=
@@ -32,6 +34,11 @@ trap 'exit 130' INT TERM HUP
 while sleep 1; do
     for pid in $pids; do kill -0 "$pid" 2>/dev/null || exit 1; done
 done
+"""
+
+_SMALL_PIECES = """\
+# Flower allows 30 s for each piece of an upload, and sends two at once. This size gets through at 100 kbit/s.
+export FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE=131072
 """
 
 _DEVICE = """\
@@ -57,9 +64,9 @@ _DEVICE = """\
 """
 
 
-def start_script(*commands: list[str]) -> str:
+def start_script(*commands: list[str], exports: str = "") -> str:
     lines = (shlex.join(["start", *command]).replace(" --", " \\\n    --") for command in commands)
-    return _START.format(home=files.FLOWER_HOME, commands="\n".join(lines))
+    return _START.format(home=files.FLOWER_HOME, exports=exports, commands="\n".join(lines))
 
 
 def server_script(server: ServerSettings) -> str:
@@ -75,7 +82,7 @@ def device_script(device: DeviceSettings, server_port: int, heartbeat_timeout_s:
     supernode += ["--host", LOOPBACK, "--port", str(device.supernode_port)]
     supernode += ["--isolation", "process", "--superexec-auth-secret-file", files.SECRET]
     supernode += ["--node-config", f"{config} heartbeat-timeout-s={heartbeat_timeout_s}"]
-    return start_script(["sidelink", "device", "."], supernode, ["sidelink", "relay", "."])
+    return start_script(["sidelink", "device", "."], supernode, ["sidelink", "relay", "."], exports=_SMALL_PIECES)
 
 
 def device_settings(device: DeviceSettings) -> str:

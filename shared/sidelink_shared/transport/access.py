@@ -2,7 +2,7 @@
 
 import hmac
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import grpc
 
@@ -11,6 +11,8 @@ _HEADER = "sidelink-token"
 
 
 class Access(Protocol):
+    remote: ClassVar[bool]  # whether its links may cross a network, where data can queue
+
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
         """What a caller attaches to each call."""
@@ -32,6 +34,7 @@ class Access(Protocol):
 class Token:
     """A random secret that the run's processes inherit. It travels in clear, so it serves on loopback only."""
 
+    remote: ClassVar[bool] = False
     secret: str = field(repr=False)
 
     @property

@@ -1,5 +1,6 @@
 """Serving and calling the services that the .proto files define."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ import grpc
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
+from sidelink_shared.config import limits
 from sidelink_shared.errors import InputError
 from sidelink_shared.transport.access import Access, Options
 from sidelink_shared.transport.samples_pb2 import Filler
@@ -19,6 +21,13 @@ CHUNK_BYTES = 1 << 20
 MODEL_MESSAGE_BYTES = 1 << 30  # for links that carry Flower messages, whose size the user's model decides
 _SERVICE_THREADS = 8
 _PINGS_PER_TIMEOUT = 4
+_PULSE = "/sidelink.Heartbeat/Pulse"  # nobody serves it, and saying so is the answer
+# For a connection that carries data across a network. Its pings wait behind that data, so they prove nothing.
+_PATIENT: Options = [
+    ("grpc.http2.ping_timeout_ms", 3_600_000),
+    ("grpc.http2.settings_timeout", 3_600_000),
+    ("grpc.keepalive_timeout_ms", 120_000),  # also how long TCP may go without getting one byte across
+]
 
 
 Handlers = Mapping[str, Callable[[Any], Any]]
@@ -51,6 +60,10 @@ def options(heartbeat_timeout_s: float, max_bytes: int) -> Options:
     ]
 
 
+def _patient(options: Options) -> Options:
+    return list(dict(options + _PATIENT).items())
+
+
 def method_path(method: MethodDescriptor) -> str:
     return f"/{method.containing_service.full_name}/{method.name}"
 
@@ -78,7 +91,11 @@ class Service:
         self._caller_field, self._access = caller_field, access
         methods = {method.name: self._guarded(method, handlers[method.name]) for method in service.methods}
         handler = grpc.method_handlers_generic_handler(service.full_name, methods)
-        self._server = grpc.server(ThreadPoolExecutor(_SERVICE_THREADS), [handler], options=options)
+        self._at_work = threading.Semaphore(_SERVICE_THREADS)
+        if access.remote:  # a request has its thread from its first byte, so slow callers need one each
+            self._server = grpc.server(ThreadPoolExecutor(limits.DEVICES), [handler], options=_patient(options))
+        else:
+            self._server = grpc.server(ThreadPoolExecutor(_SERVICE_THREADS), [handler], options=options)
         self.address = listen(self._server, access, address)
         self._server.start()
 
@@ -93,7 +110,8 @@ class Service:
             if not self._access.admits(context, getattr(request, self._caller_field, None)):
                 context.abort(grpc.StatusCode.UNAUTHENTICATED, OUTSIDER)
             try:
-                return handle(request)
+                with self._at_work:
+                    return handle(request)
             except Refused as refusal:
                 context.abort(refusal.code, str(refusal))
 
@@ -101,27 +119,61 @@ class Service:
         return grpc.unary_unary_rpc_method_handler(call, parse, lambda reply: reply.SerializeToString())
 
 
+class _Line:
+    """One connection, for data and heartbeats alike."""
+
+    def __init__(self, access: Access, address: str, name: str, options: Options) -> None:
+        self._channel, self._metadata = access.channel(address, name, options), access.metadata
+
+    def call(self, method: MethodDescriptor, request: bytes) -> Any:
+        return self._stub(method)(request, metadata=self._metadata)
+
+    def _stub(self, method: MethodDescriptor) -> grpc.UnaryUnaryMultiCallable:
+        return self._channel.unary_unary(method_path(method), None, GetMessageClass(method.output_type).FromString)
+
+
+class _RemoteLine(_Line):
+    """Heartbeats have a second connection, so they never wait for a slow link to carry a large message."""
+
+    def __init__(self, access: Access, address: str, name: str, options: Options) -> None:
+        super().__init__(access, address, name, _patient(options))
+        self._pulse = access.channel(address, name, options).unary_unary(_PULSE)
+        self._interval_s = dict(options)["grpc.keepalive_time_ms"] / 1000
+        self._first = self._pulse.future(b"")  # it connects before the data fills the link's queue
+
+    def call(self, method: MethodDescriptor, request: bytes) -> Any:
+        pulse, reply = self._first, self._stub(method).future(request, metadata=self._metadata)
+        while True:
+            with contextlib.suppress(grpc.FutureTimeoutError):
+                return reply.result(self._interval_s)
+            if pulse.done():
+                if pulse is not self._first and pulse.code() == grpc.StatusCode.UNAVAILABLE:
+                    reply.cancel()
+                    raise pulse.exception()
+                pulse = self._pulse.future(b"")
+
+
 class Caller:
-    """Calls to other parties, over one channel for each address. Threads and devices may share it."""
+    """Calls to other parties, over one line for each address. Threads and devices may share it."""
 
     def __init__(self, access: Access, options: Options) -> None:
         self._access, self._options = access, options
-        self._channels: dict[str, grpc.Channel] = {}
+        self._lines: dict[str, _Line] = {}
         self._lock = threading.Lock()
 
     def call(self, address: str, name: str, method: MethodDescriptor, request: Any) -> Any:
         """Raises grpc.RpcError. The next call after a broken connection dials afresh."""
         key = self._access.route(address, name)
         with self._lock:
-            if key not in self._channels:
-                self._channels[key] = self._access.channel(address, name, self._options)
-            channel = self._channels[key]
-        stub = channel.unary_unary(method_path(method), None, GetMessageClass(method.output_type).FromString)
+            if key not in self._lines:
+                kind = _RemoteLine if self._access.remote else _Line
+                self._lines[key] = kind(self._access, address, name, self._options)
+            line = self._lines[key]
         try:
-            return stub(request.SerializeToString(), metadata=self._access.metadata)
+            return line.call(method, request.SerializeToString())
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.UNAVAILABLE:
-                self._channels.pop(key, None)
+                self._lines.pop(key, None)
             raise
 
     def answers(self, address: str, name: str, probe: MethodDescriptor) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 import grpc
 
@@ -37,6 +38,7 @@ def server_context(folder: Path) -> ssl.SSLContext:
 
 @dataclass(frozen=True)
 class MutualTls:
+    remote: ClassVar[bool] = True
     authority: bytes
     certificate: bytes
     key: bytes = field(repr=False)
