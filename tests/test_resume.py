@@ -2,6 +2,7 @@
 
 import resource
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from support import cli, small_scenario
 @pytest.fixture(scope="module")
 def scenario(blobs_file):
     scenario = small_scenario(blobs_file)
-    scenario["runtime"] = {"clock": "emulated", "speed": 2}
+    scenario["runtime"] = {"clock": "emulated", "speed": 4}
     scenario["training"]["rounds"] = 24
     scenario["d2d"] = {"policy": "mix"}
     scenario["edge"]["policy"] = "learned"
@@ -30,11 +31,9 @@ def unbroken(scenario, tmp_path_factory):
 
 
 def assert_resumes(live, unbroken):
-    assert live.run().summary["status"] != "complete"
+    assert live.run().summary["status"] in ("interrupted", "failed")
     assert not list(live.folder.glob(".*")) and live.text("devices.csv")[-1:] in "\n"
-    result = cli("resume", live.folder, "--no-report")
-    assert result.returncode == 0, result.stderr
-    run = live.run()
+    run = sidelink.resume(live.folder, report=False)
     np.testing.assert_array_equal(run.weights, unbroken.weights)
     for key in ("round", "accuracy", "modelled_s"):
         assert [row[key] for row in run.rounds] == [row[key] for row in unbroken.rounds]
@@ -63,6 +62,39 @@ def test_resuming_after_a_signal(scenario, unbroken, tmp_path, victim, number, a
     assert_resumes(live, unbroken)
 
 
+@pytest.mark.parametrize("victim", ["server", "supervisor"])
+def test_a_frozen_process_ends_the_run(scenario, tmp_path, victim):
+    with Live(scenario | {"runtime": {"speed": 1, "heartbeat_timeout_s": 1}}, tmp_path) as live:
+        live.until_round(0)
+        live.send(victim, signal.SIGSTOP)
+        assert live.finish() == 1
+    assert f"error: the {victim} was frozen for 1 s" in live.stderr
+    assert live.run().summary["status"] == "interrupted"
+
+
+def test_a_suspend_of_every_process_is_no_freeze(scenario, unbroken, tmp_path):
+    with Live(scenario | {"runtime": {"speed": 4, "heartbeat_timeout_s": 2}}, tmp_path) as live:
+        live.until_round(2)
+        everyone = [live.launcher, *live.seen.values()]
+        for process in everyone:
+            process.send_signal(signal.SIGSTOP)
+        time.sleep(2.5)
+        for process in everyone:
+            process.send_signal(signal.SIGCONT)
+        assert live.finish() == 0, live.stderr
+    np.testing.assert_array_equal(live.run().weights, unbroken.weights)
+
+
+def test_resuming_over_a_short_table(scenario, unbroken, tmp_path):
+    with Live(scenario, tmp_path) as live:
+        live.until_round(3)
+        live.launcher.kill()
+        live.finish()
+    (live.folder / "devices.csv").write_text(live.text("devices.csv").partition("\n")[0] + "\n")
+    assert_resumes(live, unbroken)
+    assert live.run().events[0]["kind"] == "restarted"
+
+
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
 def test_resuming_after_a_full_disk(scenario, unbroken, tmp_path):
     """The kernel cuts the server's write short in the middle of a row, as a full disk does."""
@@ -75,12 +107,18 @@ def test_resuming_after_a_full_disk(scenario, unbroken, tmp_path):
     assert_resumes(live, unbroken)
 
 
-def test_a_run_that_is_still_going_cannot_be_resumed(scenario, tmp_path):
+def test_a_run_that_is_still_going_says_so_and_cannot_be_resumed(scenario, tmp_path):
     with Live(scenario | {"runtime": {"speed": 0.01}}, tmp_path) as live:
         live.until_round(0)
         result = cli("resume", live.folder)
         assert result.returncode == 2 and "still going" in result.stderr
         assert live.launcher.poll() is None and live.run().events == []
+        assert live.run().summary["status"] == "running"
+        assert not list(live.temporary.iterdir())  # so no kill can leave a shard behind
+        live.launcher.kill()
+        live.send("supervisor")
+        live.finish()
+    assert live.run().summary["status"] == "interrupted"
 
 
 def test_a_run_whose_data_has_changed_cannot_be_resumed(small, blobs, tmp_path):

@@ -48,7 +48,7 @@ def test_the_main_job_moves_samples_and_work(main_job):
 
 def test_the_main_job_leaves_a_whole_run_folder(main_job):
     summary, run = main_job
-    assert (summary["status"], summary["format"], summary["events"]) == ("complete", 1, [])
+    assert (summary["status"], summary["format"], summary["events"]) == ("complete", 2, [])
     assert [row["round"] for row in run.rounds] == list(range(41))
     for key in ("modelled_s", "measured_s", "energy_j"):
         assert summary[key] == pytest.approx(sum(row[key] for row in run.rounds))

@@ -1,6 +1,7 @@
 """Following a run as it goes, by reading what it adds to its folder."""
 
 import csv
+import itertools
 from pathlib import Path
 
 from sidelink.results import Row, parse_row
@@ -20,23 +21,34 @@ class Watcher:
 
 
 class Tail:
-    """The rows that a CSV file gains. If a resumed run cuts it back, reading goes on from its new end."""
+    """The rows that a CSV file gains. A resumed run may cut it back, or write it again with more columns."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._seen = path.stat().st_size if path.exists() else 0
+        old = path.read_bytes() if path.exists() else b""
+        self._header, self._seen_bytes = old[: old.find(b"\n") + 1], old.rfind(b"\n") + 1
+        self._seen_rows = max(0, old.count(b"\n") - 1)
 
     def new_rows(self) -> list[Row]:
-        if not self._path.exists():
+        try:
+            file = self._path.open("rb")
+        except FileNotFoundError:
             return []
-        with self._path.open("rb") as file:
+        with file:
             header = file.readline()
-            file.seek(max(len(header), min(self._seen, self._path.stat().st_size)) - 1)
-            file.readline()  # to the start of a row
-            start, data = file.tell(), file.read()
+            if header and header == self._header and file.seek(self._seen_bytes - 1) and file.read(1) == b"\n":
+                start = self._seen_bytes
+            else:
+                file.seek(len(header))
+                self._seen_rows = sum(1 for _ in itertools.islice(file, self._seen_rows))
+                start = file.tell()
+            data = file.read()
+        if not header.endswith(b"\n"):
+            return []
         whole = data[: data.rfind(b"\n") + 1]
-        self._seen = start + len(whole)
-        return [parse_row(row) for row in csv.DictReader((header + whole).decode().splitlines())]
+        self._header, self._seen_bytes = header, start + len(whole)
+        self._seen_rows += whole.count(b"\n")
+        return [parse_row(row) for row in csv.DictReader((header + whole).decode().splitlines())] if whole else []
 
 
 class Follower:

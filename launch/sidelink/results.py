@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sidelink_server.record.folder import read_summary
+from sidelink_server.record.folder import current_summary
 from sidelink_shared.config import scenario_file
 from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.errors import InputError
@@ -80,7 +80,8 @@ class Run:
 
 
 def read_run(folder: str | Path) -> Run:
-    return Run(Path(folder), read_summary(Path(folder)))
+    """The summary's status is `running` for as long as a run holds the folder."""
+    return Run(Path(folder), current_summary(Path(folder)))
 
 
 def parse_row(row: dict[str, str]) -> Row:

@@ -1,16 +1,19 @@
 """Running a scenario on this machine, and finishing a run that was cut short."""
 
-import subprocess
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from sidelink import inputs
 from sidelink.app_setup import app_overrides, set_up_app
 from sidelink.following import Follower, Watcher
 from sidelink.local import capacity, launcher, process
 from sidelink.results import Run, read_run
 from sidelink.scenarios import ScenarioLike, clock_overrides, load
 from sidelink.setup import set_up
+from sidelink_server.record import checkpoint, origin
 from sidelink_server.record import folder as run_folder
 from sidelink_shared.config.job import Job
 from sidelink_shared.config.scenario import ClockName, Scenario
@@ -41,7 +44,7 @@ def run(
 
 
 def start(
-    supervisor: "subprocess.Popen[str]",
+    supervisor: process.Supervisor,
     scenario: Scenario,
     out: str | Path | None,
     report: bool,
@@ -50,47 +53,52 @@ def start(
 ) -> Run:
     """`run`, for a caller that started the supervisor before it imported this module."""
 
-    def new_folder(job: Job) -> Path:
+    @contextlib.contextmanager
+    def new_folder(job: Job, digests: Mapping[str, str]) -> Iterator[tuple[Path, int]]:
         folder = run_folder.claim(None if out is None else Path(out))
-        run_folder.begin(folder, job)
-        return folder
+        with run_folder.locked(folder) as lock:
+            run_folder.begin(folder, job, digests)
+            yield folder, lock
 
     return finish(_execute(supervisor, scenario, new_folder, watcher, commanded_at), report)
 
 
 def resume(folder: str | Path, *, report: bool = True, watcher: Watcher | None = None) -> Run:
     """Finish an interrupted or failed run in its own folder, with the weights that an unbroken run would have had."""
-    commanded_at, earlier = clocks.now(), read_run(folder)
+    commanded_at, path = clocks.now(), Path(folder)
+    with run_folder.locked(path) as lock:  # first, or the status could be that of a run about to end
+        earlier = Run(path, run_folder.read_summary(path))
 
-    def same_folder(job: Job) -> Path:
-        for name, digest in run_folder.hashes(job).items():
-            if digest != earlier.summary["hashes"][name]:
-                raise InputError(f"{folder}: the {name} has changed since this run began, so it cannot go on")
-        return earlier.folder
+        @contextlib.contextmanager
+        def same_folder(job: Job, digests: Mapping[str, str]) -> Iterator[tuple[Path, int]]:
+            origin.check(path, earlier.summary, job, digests)
+            checkpoint.mend(path)  # before anyone follows the tables
+            (path / "logs").mkdir(exist_ok=True)
+            yield path, lock
 
-    if earlier.summary["status"] != "complete":
-        if earlier.scenario.app:
-            raise InputError(f"{folder}: a Flower project keeps its own state, so it cannot be resumed; run it again")
-        with process.supervisor() as supervisor:
-            _execute(supervisor, earlier.scenario, same_folder, watcher, commanded_at)
-    return finish(earlier.folder, report)
+        if earlier.summary["status"] != "complete":
+            if earlier.scenario.app:
+                raise InputError(f"{path}: a Flower project keeps its own state, so it cannot be resumed; run it again")
+            with process.supervisor() as supervisor:
+                _execute(supervisor, earlier.scenario, same_folder, watcher, commanded_at)
+    return finish(path, report)
 
 
 def _execute(
-    supervisor: "subprocess.Popen[str]",
+    supervisor: process.Supervisor,
     scenario: Scenario,
-    folder_for: Callable[[Job], Path],
+    take_folder: Callable[[Job, Mapping[str, str]], AbstractContextManager[tuple[Path, int]]],
     watcher: Watcher | None,
     commanded_at: float,
 ) -> Path:
+    """`take_folder` gives the run's folder, ready for it, and the descriptor that locks it."""
     setup = set_up_app(scenario) if scenario.app else set_up(scenario)
     capacity.check_memory(setup)
-    job, watcher = setup.job, watcher or Watcher()
-    with launcher.workspace(setup) as space:
+    digests, watcher = inputs.digests(scenario, setup.devices), watcher or Watcher()
+    with launcher.pack(setup) as packed, take_folder(packed.job, digests) as (folder, lock):
         del setup  # the devices hold the data from here on
-        folder = folder_for(job)
         watcher.began(folder, 0 if scenario.app else scenario.training.rounds)
-        launcher.launch(supervisor, job, space, folder, commanded_at, Follower(folder, watcher).catch_up)
+        launcher.launch(supervisor, packed, folder, lock, commanded_at, Follower(folder, watcher).catch_up)
     return folder
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import signal
 import sys
 import threading
@@ -10,19 +11,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from sidelink.local.freeze import FreezeWatch
 from sidelink.local.launch_spec import Failure
-from sidelink_shared.errors import InputError, SidelinkError, explain
+from sidelink_shared.errors import InputError, RunError, SidelinkError, explain
 
 FAILED = 3  # the exit status of a child that has reported its failure
 STOPPED = 130
+_LOOK_AGAIN_S = 0.1
 _LONGEST_REPORT = 2000  # characters, so that one write to the pipe takes it whole
 
 
 class Children:
     """The parent must not have used gRPC, which does not survive a fork."""
 
-    def __init__(self, logs: Path, reports_fd: int) -> None:
-        self._logs, self._reports_fd = logs, reports_fd
+    def __init__(self, logs: Path, reports_fd: int, patience_s: float) -> None:
+        """`patience_s` is how long a service may stay frozen."""
+        self._logs, self._reports_fd, self._patience_s = logs, reports_fd, patience_s
         self._lifeline, self._lifeline_end = os.pipe()
         self.names: dict[int, str] = {}  # by process id
 
@@ -42,7 +46,18 @@ class Children:
         self.start(name, lambda: main(announce))
         os.close(writer)
         with os.fdopen(reader) as pipe:
+            watch = self.watch(name)
+            while not select.select([pipe], [], [], _LOOK_AGAIN_S)[0]:
+                self.check(watch, name)
             return pipe.readline().strip()
+
+    def watch(self, name: str) -> FreezeWatch:
+        return FreezeWatch(next(pid for pid, other in self.names.items() if other == name), self._patience_s)
+
+    def check(self, watch: FreezeWatch, name: str) -> None:
+        if watch.frozen():
+            self.signal(name, signal.SIGKILL)
+            raise RunError(watch.verdict(name))
 
     def reap(self) -> list[tuple[str, int]]:
         """The name and exit status of each child that has ended. A negative status is a signal."""

@@ -11,6 +11,7 @@ from typing import cast
 
 from flwr.app import Context, RecordDict, UserConfig
 
+from sidelink.local import parcel
 from sidelink.local.launch_spec import LaunchSpec
 from sidelink_client import app as client_app
 from sidelink_client.device import Device
@@ -22,8 +23,7 @@ from sidelink_server.transport.grid import StreamGrid
 from sidelink_shared.config.fleet import DeviceSpec
 from sidelink_shared.config.flower_project import Project, read_project
 from sidelink_shared.config.job import Job
-from sidelink_shared.data.device_file import read_device_file
-from sidelink_shared.learning.models import build_model
+from sidelink_shared.learning import models
 from sidelink_shared.transport import flower
 from sidelink_shared.transport.access import Token
 
@@ -33,43 +33,47 @@ _PATIENCE_S = 30.0  # for a client process that has yet to join
 
 
 def preload(job: Job) -> None:
-    """Import, before the fork, the heavy libraries that every process would import after it."""
+    """Import, before the fork, the heavy libraries that every process would import after it.
+
+    Nothing may run: autograd, CUDA and thread pools do not survive a fork.
+    """
     if job.scenario.app:
         _preload_torch(read_project(job.scenario.app))
     else:
-        build_model(job.scenario, job.shape)
-        importlib.import_module("scipy.sparse")  # for the SVM's batches
+        models.preload(job.scenario)
 
 
-def server(brief: LaunchSpec, job: Job, announce: Announce) -> None:
-    grid = StreamGrid(job.scenario.runtime, Token(brief.secret))
+def server(launch: LaunchSpec, samples: int, announce: Announce) -> None:
+    """`samples` is the parcel's descriptor."""
+    job = launch.job
+    grid = StreamGrid(job.scenario.runtime, Token(launch.secret))
     announce(grid.address)
     if job.scenario.app:
         from sidelink_server.flower_app.session import host
 
-        return host(grid, job.scenario, read_project(job.scenario.app), brief.folder, _PATIENCE_S, brief.commanded_at)
+        return host(grid, job.scenario, read_project(job.scenario.app), launch.folder, _PATIENCE_S, launch.commanded_at)
     from sidelink_server.app import app  # after the fork, so that no client holds the planner
 
-    config: UserConfig = {
-        "job": str(brief.workspace.job),
-        "test": str(brief.workspace.test),
-        "out": str(brief.folder),
+    config = {
+        "job": job,
+        "test": parcel.get(samples, launch.test),
+        "out": str(launch.folder),
         "patience-s": _PATIENCE_S,
-        "commanded-at": brief.commanded_at,
+        "commanded-at": launch.commanded_at,
     }
-    app(grid, Context(flower.RUN_ID, flower.SERVER_NODE_ID, {}, RecordDict(), config))
+    app(grid, Context(flower.RUN_ID, flower.SERVER_NODE_ID, {}, RecordDict(), cast(UserConfig, config)))
 
 
-def edge(brief: LaunchSpec, job: Job, announce: Announce) -> None:
-    service = EdgeService(job, Token(brief.secret))
+def edge(launch: LaunchSpec, announce: Announce) -> None:
+    service = EdgeService(launch.job, Token(launch.secret))
     announce(service.server.address)
     service.server.wait()
 
 
 def clients(
-    brief: LaunchSpec, job: Job, specs: Sequence[DeviceSpec], server_address: str, edge_address: str | None
+    launch: LaunchSpec, samples: int, specs: Sequence[DeviceSpec], server_address: str, edge_address: str | None
 ) -> None:
-    access = Token(brief.secret)
+    job, access = launch.job, Token(launch.secret)
     if job.scenario.runtime.clock == "virtual":
         _wake_without_preempting()
     if job.scenario.app:
@@ -77,7 +81,7 @@ def clients(
     host = Host(job, [spec.name for spec in specs], access, edge_address)
     contexts = []
     for spec in specs:
-        device = Device(host, spec, read_device_file(brief.workspace.shard(spec.index), job.shape, 0))
+        device = Device(host, spec, parcel.get(samples, launch.shards[spec.index]))
         config = cast(UserConfig, {"device": device})
         contexts.append(Context(flower.RUN_ID, flower.FIRST_NODE_ID + spec.index, config, RecordDict(), {}))
     Nodes(client_app.app, contexts, job.scenario.runtime).serve(server_address, access)
@@ -104,7 +108,5 @@ def _preload_torch(project: Project) -> None:
     text = "\n".join(path.read_text(encoding="utf-8", errors="replace") for path in project.sources())
     named = set(re.findall(r"^\s*(?:import|from)\s+(torch|torchvision)\b", text, re.MULTILINE))
     if [importlib.import_module(name) for name in sorted(named) if importlib.util.find_spec(name)]:
-        import torch
-
-        # The first optimiser imports for seconds, which would be charged to round 1 as the device's work.
-        torch.optim.SGD([torch.zeros(1, requires_grad=True)]).step()
+        # The first optimiser imports this for seconds, which would be charged to round 1 as the device's work.
+        importlib.import_module("torch._dynamo")

@@ -1,25 +1,25 @@
 """The parent of a run's processes, started with `python -m`. It imports once, forks, and watches.
 
-The brief arrives as one line on stdin. When stdin closes, because the launcher said so or died, the run stops.
-Failures leave as lines on stdout.
+Its stdin is a socket, which brings the parcel and the run folder's lock. When that closes, because the launcher said
+so or died, the run stops. Failures leave as lines on stdout.
 """
 
 import gc
+import json
 import logging
 import os
 import select
-import shutil
 import signal
+import socket
 import sys
 from collections.abc import Callable
 from functools import partial
 
-from sidelink.local import roles
+from sidelink.local import parcel, roles
 from sidelink.local.children import FAILED, STOPPED, Children
 from sidelink.local.launch_spec import LaunchSpec
-from sidelink_server.record import files, folder
+from sidelink_server.record import files
 from sidelink_shared.config import fleet
-from sidelink_shared.config.job import Job
 from sidelink_shared.errors import InputError, explain
 from sidelink_shared.system import clock
 
@@ -28,25 +28,24 @@ _GRACE_S = 2.0  # for the server to close the run folder
 
 
 class Supervisor:
-    def __init__(self, brief: LaunchSpec, children: Children) -> None:
-        self._brief, self._children = brief, children
-        self._job = Job.model_validate_json(brief.workspace.job.read_bytes())
+    def __init__(self, spec: LaunchSpec, samples: int, children: Children) -> None:
+        self._spec, self._job, self._samples, self._children = spec, spec.job, samples, children
         self._clients: dict[str, Callable[[], None]] = {}
         self._devices: dict[str, list[str]] = {}
 
     def start(self) -> None:
-        brief, job, children = self._brief, self._job, self._children
-        specs = fleet.devices(job.scenario)
+        spec, job, children = self._spec, self._job, self._children
+        devices = fleet.devices(job.scenario)
         roles.preload(job)  # so that every child shares what the model imports
         gc.freeze()  # or the collector would touch, and so copy, every inherited page
-        server = children.start_service("server", partial(roles.server, brief, job))
+        server = children.start_service("server", partial(roles.server, spec, self._samples))
         needs_edge = job.edge_on or job.scenario.runtime.clock == "host"
-        edge = children.start_service("edge", partial(roles.edge, brief, job)) if needs_edge else None
-        for number in range(brief.processes):
-            group = specs[number :: brief.processes]
+        edge = children.start_service("edge", partial(roles.edge, spec)) if needs_edge else None
+        for number in range(spec.processes):
+            group = devices[number :: spec.processes]
             name = group[0].name if len(group) == 1 else f"clients_{number}"
-            self._clients[name] = partial(roles.clients, brief, job, group, server, edge)
-            self._devices[name] = [spec.name for spec in group]
+            self._clients[name] = partial(roles.clients, spec, self._samples, group, server, edge)
+            self._devices[name] = [device.name for device in group]
             children.start(name, self._clients[name])
         self._list_processes()
 
@@ -54,7 +53,9 @@ class Supervisor:
         """Wait for the run to end, and return its exit status."""
         restart_after_s = self._job.scenario.runtime.restart_after_s
         restarts: dict[str, float] = {}
+        server = self._children.watch("server")
         while not select.select([sys.stdin], [], [], _LOOK_AGAIN_S)[0]:
+            self._children.check(server, "server")
             for name, status in self._children.reap():
                 if name == "server" and status < 0:
                     self._children.report(f"the server was killed by {signal.Signals(-status).name}")
@@ -71,7 +72,7 @@ class Supervisor:
     def _list_processes(self) -> None:
         """logs/processes.json: the process id of the server, the edge and each device."""
         pids = {part: pid for pid, name in self._children.names.items() for part in self._devices.get(name, [name])}
-        files.write_json(self._brief.folder / "logs" / "processes.json", {"supervisor": os.getpid()} | pids)
+        files.write_json(self._spec.folder / "logs" / "processes.json", {"supervisor": os.getpid()} | pids)
 
 
 def _stop(children: Children) -> None:
@@ -88,15 +89,21 @@ def _stop(children: Children) -> None:
 def main() -> int:
     logging.getLogger("flwr").setLevel(logging.WARNING)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if not (line := sys.stdin.readline()):
+    with socket.socket(fileno=os.dup(sys.stdin.fileno())) as channel:
+        place, descriptors, _, _ = socket.recv_fds(channel, 1024, 2)
+    if not place:
         return STOPPED
-    brief = LaunchSpec.model_validate_json(line)
-    sys.path += [entry for entry in brief.python_path if entry not in sys.path]
-    children = Children(brief.folder / "logs", os.dup(sys.stdout.fileno()))
+    for descriptor in descriptors:  # forks keep them, and programs that a user's code starts do not
+        os.set_inheritable(descriptor, False)
+    samples, _lock = descriptors
+    spec = LaunchSpec.model_validate_json(parcel.get_array(samples, json.loads(place)).tobytes())
+    sys.path += [entry for entry in spec.python_path if entry not in sys.path]
+    children = Children(
+        spec.folder / "logs", os.dup(sys.stdout.fileno()), spec.job.scenario.runtime.heartbeat_timeout_s
+    )
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a user's module prints is no report
     try:
-        folder.lock(brief.folder)
-        supervisor = Supervisor(brief, children)
+        supervisor = Supervisor(spec, samples, children)
         supervisor.start()
         return supervisor.watch()
     except KeyboardInterrupt:
@@ -106,7 +113,6 @@ def main() -> int:
         return FAILED
     finally:
         _stop(children)
-        shutil.rmtree(brief.workspace.path, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ class Rounds:
         self._open = _Round(0.0, clock.now())
         self._out, self._out_since = 0, 0.0
         self._answered, self._last_error = False, ""
-        self._table = files.Table(recorder.folder / "metrics.csv", ("round", "metric", "value"), 0)
+        self._table = files.Table(recorder.folder / "metrics.csv", ("round", "metric", "value"))
 
     def advance(self, messages: list[Message]) -> None:
         """New messages are about to leave. Start a round if they are its first."""

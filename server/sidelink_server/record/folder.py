@@ -1,4 +1,4 @@
-"""Claiming a run folder, and what is known of a run before it starts."""
+"""Claiming and locking a run folder, and its summary."""
 
 import contextlib
 import fcntl
@@ -8,21 +8,44 @@ import json
 import os
 import platform
 import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import psutil
+from pydantic import ValidationError
 
-from sidelink_server.record import files
+from sidelink_server.record import files, origin
+from sidelink_server.record.origin import hashes as hashes
 from sidelink_server.record.totals import Totals
 from sidelink_shared.config import scenario_file
 from sidelink_shared.config.job import Job
 from sidelink_shared.errors import InputError
-from sidelink_shared.offload.policies import network_hash
+from sidelink_shared.system import host
 
-FORMAT = 1
+FORMAT = 2
 _PACKAGES = ("sidelink", "flwr", "numpy", "scipy", "cvxpy", "grpcio", "torch")
 _LOCK_WAIT_S = 3.0  # the processes of a killed run end within this
+_YOUNG_S = 2.0
+_TOTALS_IN_EVERY_FORMAT = (
+    "rounds_done accuracy loss modelled_s measured_s wall_s planned_s baseline_s startup_s plan_s scoring_s overhead_s "
+    "energy_j bytes busy_device_s idle_device_s samples_moved components_offloaded late_rounds late_s "
+    "event_counts events"
+)
+
+
+class _Summary(Totals):
+    """The keys that readers rely on."""
+
+    format: int
+    status: Literal["complete", "failed", "interrupted"]
+    error: str | None
+    clock: str
+    speed: float
+    rounds: int
+    steady_world: bool
+    versions: dict[str, str]
+    host: dict[str, Any]
+    hashes: dict[str, str | None]
 
 
 def claim(out: Path | None, kind: str = "run") -> Path:
@@ -43,48 +66,109 @@ def claim(out: Path | None, kind: str = "run") -> Path:
     return path
 
 
-def begin(folder: Path, job: Job) -> None:
-    """The status is `interrupted` until the run says otherwise, which stays true however the run is stopped."""
+def begin(folder: Path, job: Job, digests: Mapping[str, str] | None = None) -> None:
+    """The status is `interrupted` until the run says otherwise, which stays true however the run is stopped.
+
+    `digests` are those of the user's other files, which must not change before the run is complete.
+    """
     runtime = job.scenario.runtime
     try:
         (folder / "logs").mkdir()
     except FileExistsError:
         raise InputError(f"{folder}: another run has just taken this folder") from None
     files.write_text(folder / "scenario.toml", scenario_file.dumps(job.scenario))
+    origin.write(folder, job, digests or {})
     facts = {"clock": runtime.clock, "speed": runtime.speed, "rounds": job.scenario.training.rounds}
     facts |= {"steady_world": job.scenario.steady}
     facts |= {"compute_is_estimate": job.scenario.app is not None} | ({"rounds": 0} if job.scenario.app else {})
-    origin = {"versions": _versions(), "host": _host(), "hashes": hashes(job)}
+    source = {"versions": _versions(), "host": _host(), "hashes": hashes(job)}
     status = {"format": FORMAT, "status": "interrupted", "error": None}
-    files.write_json(folder / "summary.json", status | facts | Totals().model_dump() | origin)
+    files.write_json(folder / "summary.json", status | facts | Totals().model_dump() | source)
 
 
-def lock(folder: Path) -> None:
-    """Keep other runs out of the folder for as long as this process or any of its children lives."""
-    descriptor, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + _LOCK_WAIT_S
-    while time.monotonic() < deadline:
-        with contextlib.suppress(BlockingIOError):
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+def lock(folder: Path) -> int:
+    """Keep other runs out of the folder until every copy of the returned descriptor is closed."""
+    descriptor, deadline = _open(folder), time.monotonic() + _LOCK_WAIT_S
+    while not _try_lock(descriptor, fcntl.LOCK_EX):
+        if time.monotonic() > deadline:
+            os.close(descriptor)
+            raise InputError(f"{folder}: this run is still going: its status is running")
         time.sleep(_LOCK_WAIT_S / 50)
-    raise InputError(f"{folder}: this run is still going")
+    return descriptor
 
 
-def hashes(job: Job) -> dict[str, str | None]:
-    return {"data": job.data_hash, "network": network_hash(job.scenario)}
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[int]:
+    descriptor = lock(folder)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def current_summary(folder: Path) -> dict[str, Any]:
+    """The summary, with the status `running` while a run holds the folder. No file could say so truly after a kill."""
+    descriptor = _open(folder)
+    try:
+        idle = _try_lock(descriptor, fcntl.LOCK_SH)
+        summary = read_summary(folder)
+    finally:
+        os.close(descriptor)
+    return summary if idle or summary["status"] == "complete" else summary | {"status": "running", "error": None}
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
+    """As it is on the disk."""
     path = folder / "summary.json"
     try:
         summary = json.loads(path.read_bytes())
-        newer, _ = summary["format"] > FORMAT, summary["status"]
+        if summary["format"] > FORMAT:
+            raise InputError(f"{path}: format {summary['format']} is newer than this Sidelink's {FORMAT}; upgrade it")
+        required = [name for name, field in _Summary.model_fields.items() if field.is_required()]
+        if missing := [key for key in (*required, *_TOTALS_IN_EVERY_FORMAT.split()) if key not in summary]:
+            raise InputError(f"{path}: damaged: it lacks {', '.join(missing[:3])}{' and more' * (len(missing) > 3)}")
+        _Summary.model_validate(summary, strict=True)
     except OSError as error:
         raise InputError(f"{folder}: not a run folder: summary.json: {error.strerror}") from None
+    except ValidationError as error:
+        detail = error.errors()[0]
+        raise InputError(f"{path}: damaged: {detail['loc'][0]} {detail['msg'].removeprefix('Input ')}") from None
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path}: not the summary of a run") from None
-    if newer:
-        raise InputError(f"{path}: format {summary['format']} is newer than this Sidelink's {FORMAT}; upgrade Sidelink")
     return summary
+
+
+def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:
+    """A run says `complete` only once its results are on the disk."""
+    if summary["status"] == "complete":
+        flush(folder)
+    files.write_json(folder / "summary.json", {**summary, "format": FORMAT}, worth_flushing(folder))
+
+
+def worth_flushing(folder: Path) -> bool:
+    """In its first seconds, a run has less to lose in a power cut than it would spend waiting for the disk."""
+    with contextlib.suppress(FileNotFoundError):
+        return abs(time.time() - (folder / origin.NAME).stat().st_mtime) > _YOUNG_S
+    return True
+
+
+def flush(folder: Path) -> None:
+    found = [path for path in (*folder.iterdir(), *folder.glob("holdings/*")) if not path.name.startswith(".")]
+    files.flush([folder, *(path for path in found if path.name != "logs" and path.exists())])
+
+
+def _open(folder: Path) -> int:
+    try:
+        return os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise InputError(f"{folder}: not a run folder: {error.strerror}") from None
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    with contextlib.suppress(BlockingIOError):
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 def _versions() -> dict[str, str]:
@@ -94,10 +178,9 @@ def _versions() -> dict[str, str]:
 
 def _host() -> dict[str, Any]:
     system = platform.uname()
-    memory = psutil.virtual_memory().total
     return {
         "system": f"{system.system} {system.release}",
         "machine": system.machine,
-        "cores": os.cpu_count(),
-        "memory_bytes": memory,
+        "cores": host.cores(),
+        "memory_bytes": host.total_bytes(),
     }

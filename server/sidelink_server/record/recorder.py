@@ -7,10 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
-from sidelink_server.record import files
-from sidelink_server.record.folder import read_summary
+from sidelink_server.record import checkpoint, files
+from sidelink_server.record import folder as run_folder
 from sidelink_server.record.totals import Event, Totals
 from sidelink_shared.config.scenario import Runtime
 from sidelink_shared.errors import explain
@@ -70,28 +68,34 @@ class Finished:
     averaged: int = 0
 
 
-class Position(BaseModel):
+class Position(checkpoint.TableMarks):
     """How far a recorder had come."""
 
     totals: Totals = Totals()
-    table_bytes: dict[str, int] = {}
 
 
 class Recorder:
     def __init__(self, folder: Path, runtime: Runtime, commanded_at: float, position: Position | None = None) -> None:
-        """With a position, drop what was recorded after it and go on from there."""
+        """With the position of a checkpoint that has been read, go on from there."""
         position = position or Position()
         self.folder, self._runtime, self.totals = folder, runtime, position.totals
         self._wall_origin = commanded_at - self.totals.wall_s
         self.round = 0  # the one under way
-        self._summary = read_summary(folder)
+        self._summary = run_folder.read_summary(folder)
         self._tables = {
-            name: files.Table(folder / f"{name}.csv", columns.split(), position.table_bytes.get(name, 0))
+            name: files.Table(folder / f"{name}.csv", columns.split(), keep=name in position.table_bytes)
             for name, columns in _COLUMNS.items()
         }
+        if not position.table_bytes:
+            if cause := checkpoint.why_restarted(folder):
+                self.event("restarted", None, cause)
+        elif self.position().table_crcs != position.table_crcs:
+            checkpoint.move_marks(folder, self.position())
 
     def position(self) -> Position:
-        return Position(totals=self.totals, table_bytes={name: table.size for name, table in self._tables.items()})
+        sizes = {name: table.size for name, table in self._tables.items()}
+        crcs = {name: table.crc for name, table in self._tables.items()}
+        return Position(totals=self.totals, table_bytes=sizes, table_crcs=crcs)
 
     def note(self, facts: Mapping[str, Any]) -> None:
         """Further keys for the summary."""
@@ -150,7 +154,7 @@ class Recorder:
 
     def write_summary(self, status: str = "interrupted", error: str | None = None) -> None:
         summary = self._summary | self.totals.model_dump() | {"status": status, "error": error}
-        files.write_json(self.folder / "summary.json", summary)
+        run_folder.write_summary(self.folder, summary)
 
 
 def _device_rows(done: Finished, round_s: float) -> Iterable[dict[str, Any]]:
