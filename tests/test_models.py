@@ -80,10 +80,13 @@ def test_too_many_weights_are_refused_before_they_are_made():
     ("fault", "message"),
     [
         (
-            "def gradient(s, w, b): g, l = super().gradient(w, b); return g / len(b.x), l",
+            "def gradient(s, w, b): g, l = super().gradient(w, b); return g / len(b[0].x), l",
             "sums over the samples, not means",
         ),
-        ("def score(s, w, b): l, n = super().score(w, b); return l / len(b.x), n", "sums over the samples, not means"),
+        (
+            "def score(s, w, b): l, n = super().score(w, b); return l / len(b[0].x), n",
+            "sums over the samples, not means",
+        ),
         ("def gradient(s, w, b): return super().gradient(w, b)[0]", "should return the gradient and the loss"),
         ("def gradient(s, w, b): return np.zeros(21), 0.0", r"float32 array of shape \(21,\), not float64"),
         ("def gradient(s, w, b): return w * np.nan, 0.0", "gradient gave NaN"),

@@ -11,9 +11,14 @@ from sidelink_shared.config import limits
 from sidelink_shared.errors import InputError
 
 Vector = NDArray[np.float32]
+Matrix = NDArray[np.float32]
 Labels = NDArray[np.int64]
 #: For each step, its samples' positions in the shard, or None for the whole shard.
 Batches = Sequence[NDArray[np.int64] | None]
+
+PRUNED_FROM_SAMPLES = 256  # in fewer, finding the columns of zeros costs more than skipping them saves
+
+_SHORTCUTS = (("descend", ("hold",), ("prepare", "gradient", "step")), ("squared_loss", (), ("prepare", "score")))
 
 
 class Model(ABC):
@@ -32,6 +37,18 @@ class Model(ABC):
     statistics: int = 0
     #: By label number, the class that `data.task = "parity"` asks for. `build_model` sets it.
     parities: NDArray[np.int64]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A parent's quicker `descend` or `squared_loss` would pass over this class's own methods, so it is dropped."""
+        super().__init_subclass__(**options)
+
+        def depth(*names: str) -> int:
+            return next(n for n, owner in enumerate(cls.__mro__) if not vars(owner).keys().isdisjoint(names))
+
+        for shortcut, companions, stands_for in _SHORTCUTS:
+            if depth(*stands_for) < depth(shortcut) < cls.__mro__.index(Model):
+                for name in (shortcut, *companions):
+                    setattr(cls, name, vars(Model)[name])
 
     def __init__(self, features: tuple[int, ...], classes: int, l2: float) -> None:
         self.features, self.classes, self.l2 = features, classes, l2
