@@ -1,5 +1,6 @@
 """The built-in models and users' NumPy models."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 from data_helpers import scenario_in, split_of, trained_accuracy
 from sidelink_shared.data.samples import Samples, Shape
 from sidelink_shared.errors import InputError
-from sidelink_shared.learning.models import build_model, prepare
+from sidelink_shared.learning.models import Model, build_model, prepare
+from sidelink_shared.learning.models.softmax import Softmax
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SHAPE = Shape((2, 3), "float32", ("a", "b", "c"))
@@ -17,8 +19,15 @@ X = RNG.normal(size=(9, 2, 3)).astype(np.float32) * np.array([1, 0, 1], np.float
 Y = np.arange(9) % 3
 
 
-def built(kind, folder=EXAMPLES, shape=SHAPE):
-    return build_model(scenario_in(folder, model={"kind": kind}), shape)
+def built(kind, folder=EXAMPLES, shape=SHAPE, **keys):
+    return build_model(scenario_in(folder, model={"kind": kind, **keys}), shape)
+
+
+def with_blank_features(rng, samples):
+    """Each class leaves some features at zero, and every class leaves the first and the last."""
+    y, used = rng.integers(3, size=samples), rng.random((3, 12)) < 0.6
+    used[:, [0, -1]] = False
+    return (rng.normal(size=(samples, 12)) * used[y]).astype("f4"), y
 
 
 def test_losses_match_their_formulas():
@@ -50,7 +59,7 @@ def test_softmax_survives_huge_logits():
     assert np.isfinite(gradient).all() and np.isfinite(loss)
 
 
-@pytest.mark.parametrize("kind", ["ssvm", "softmax"])
+@pytest.mark.parametrize("kind", ["ssvm", "softmax", "mlp"])
 def test_ten_class_mnist_is_learned(kind):
     scenario = scenario_in(
         EXAMPLES, [{"count": 2, "samples": 500}], model={"kind": kind}, training={"learning_rate": 0.04}
@@ -124,3 +133,72 @@ def test_columns_that_are_nearly_all_zeros_give_the_plain_gradient(seed):
     gradient, loss = model.gradient(weights, batch)
     assert batch.rest.nnz and loss == pytest.approx(slack @ slack / 2, rel=1e-5)
     np.testing.assert_allclose(gradient, -(slack * (1 - 2 * y)) @ x, rtol=1e-4, atol=1e-3)
+
+
+def test_the_mlp_matches_its_formula_and_counts_its_products():
+    model, rng = built("mlp", hidden=[5, 4]), np.random.default_rng(3)
+    layers = [rng.normal(size=shape).astype("f4") for shape in [(7, 5), (6, 4), (5, 3)]]
+    outputs = X.reshape(9, 6) @ layers[0][:-1] + layers[0][-1]
+    for layer in layers[1:]:
+        outputs = np.maximum(outputs, 0) @ layer[:-1] + layer[-1]
+    loss = (np.logaddexp.reduce(outputs, axis=1) - outputs[np.arange(9), Y]).sum()
+    score = model.score(np.concatenate([layer.ravel() for layer in layers]), model.prepare(X, Y))
+    assert score == (pytest.approx(loss, rel=1e-5), (outputs.argmax(1) == Y).sum())
+    assert model.flops_per_sample == 4 * 6 * 5 + 6 * (5 * 4 + 4 * 3)
+    first, again, other = (model.initial_weights(np.random.default_rng(seed)) for seed in (0, 0, 1))
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize("samples", [300, 3100])
+@pytest.mark.parametrize("kind", ["ssvm", "softmax", "mlp"])
+def test_a_large_batch_gives_the_sum_of_small_ones(kind, samples):
+    rng, model = np.random.default_rng(samples), built(kind, shape=Shape((12,), "float32", tuple("abc")), hidden=[5, 4])
+    (x, y), weights = (
+        with_blank_features(rng, samples),
+        rng.normal(0, 0.5, model.initial_weights(rng).size).astype("f4"),
+    )
+    whole, small = model.prepare(x, y), [model.prepare(x[n : n + 50], y[n : n + 50]) for n in range(0, samples, 50)]
+    for method in (model.gradient, model.score):
+        parts = sum(np.append(*method(weights, batch)) for batch in small)
+        np.testing.assert_allclose(np.append(*method(weights, whole)), parts, rtol=1e-4, atol=1e-3)
+    assert model.squared_loss(weights, x, y) == pytest.approx(Model.squared_loss(model, weights, x, y), rel=1e-5)
+
+
+@pytest.mark.parametrize(("samples", "l2"), [(40, 0), (40, 0.3), (300, 0), (300, 0.3)])
+@pytest.mark.parametrize("kind", ["ssvm", "softmax", "mlp", "numpy_mlp:MLP"])
+def test_descent_in_any_thread_equals_a_loop_of_gradients_and_steps(kind, samples, l2):
+    rng = np.random.default_rng(samples)
+    model, (x, y) = built(kind, shape=Shape((12,), "float32", tuple("abc")), l2=l2), with_blank_features(rng, samples)
+    weights = expected = rng.normal(0, 0.5, model.initial_weights(rng).size).astype("f4")
+    weights.flags.writeable = x.flags.writeable = False
+    batches, losses = [*np.array_split(rng.permutation(samples), 7), None, np.array([3]), None], []
+    for positions in batches:
+        rows = np.arange(samples) if positions is None else positions
+        gradient, loss = model.gradient(expected, model.prepare(x[rows], y[rows]))
+        expected = expected - np.float32(0.05) * (gradient / len(rows) + np.float32(l2) * expected)
+        losses.append(loss)
+    shard = model.hold(x, y)
+    with ThreadPoolExecutor(3) as pool:
+        for result in pool.map(lambda _: model.descend(weights, shard, batches, 0.05), range(6)):
+            np.testing.assert_allclose(result[0], expected, atol=1e-5)
+            assert result[0].dtype == np.float32 and result[1] == pytest.approx(losses, rel=1e-4)
+
+
+def test_a_subclass_s_own_step_and_score_are_not_passed_over():
+    class Still:
+        def step(self, weights, mean_gradient, learning_rate):
+            return weights + 1
+
+    class Mine(Still, Softmax):
+        def score(self, weights, batch):
+            return 2.0, 0
+
+    model, weights = Mine((2, 3), 3, 0.0), np.zeros(21, "f4")
+    assert (model.descend(weights, model.hold(X, Y), [None, np.arange(4)], 0.1)[0] == 2).all()
+    assert model.squared_loss(weights, X, Y) == 9 * 4
+
+
+@pytest.mark.parametrize("kind", ["mlp", "numpy_mlp:MLP"])
+def test_a_numpy_model_is_refused_a_gpu(kind):
+    with pytest.raises(InputError, match=f"^model.device: {kind} is a NumPy model"):
+        built(kind, device="cuda")

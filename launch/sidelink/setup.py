@@ -12,7 +12,7 @@ from sidelink_shared.config.job import Job, sample_bytes
 from sidelink_shared.config.scenario import Scenario, Strategy
 from sidelink_shared.data.split import Split, load_split
 from sidelink_shared.errors import InputError
-from sidelink_shared.learning.models import build_model
+from sidelink_shared.learning.models import build_model, check_tokens
 from sidelink_shared.offload.policies import load_policy
 from sidelink_shared.own_samples import describe
 from sidelink_shared.system.profile import Profile
@@ -42,6 +42,11 @@ def set_up(scenario: Scenario) -> Setup:
     _check_parts(scenario, devices)
     split = load_split(scenario, devices)
     model = build_model(scenario, split.shape)
+    if model.tokens:
+        if split.shape.centres and scenario.data.scale == "auto":
+            scenario = scenario.model_copy(update={"data": scenario.data.model_copy(update={"scale": "off"})})
+            split = load_split(scenario, devices)
+        check_tokens(scenario, split.shape, [split.test, *split.shards])
     weights = model.initial_weights(seeds.stream(scenario.seed, "weights")).size
     feature_bits = 8 * np.dtype(split.shape.dtype).itemsize * math.prod(split.shape.features)
     label_bits = 8 * np.min_scalar_type(split.shape.labels - 1).itemsize

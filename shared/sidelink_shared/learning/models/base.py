@@ -35,6 +35,10 @@ class Model(ABC):
     random: bool = False
     #: How many values at the vector's end are running statistics, which no optimiser, penalty or codec may touch.
     statistics: int = 0
+    #: True if features are tokens, which must not be scaled. They arrive as float32 all the same.
+    tokens: bool = False
+    #: True if every feature is a token, so that a fraction is a fault in the data.
+    whole_tokens: bool = False
     #: By label number, the class that `data.task = "parity"` asks for. `build_model` sets it.
     parities: NDArray[np.int64]
 

@@ -47,9 +47,9 @@ class MLP(Model):
     def __init__(self, features: tuple[int, ...], classes: int, l2: float, hidden: tuple[int, ...]) -> None:
         super().__init__(features, classes, l2)
         widths = list(pairwise((math.prod(features), *hidden, classes)))
-        self._shapes = [(inputs + 1, outputs) for inputs, outputs in widths]
-        self._size = check_weight_count(sum(map(math.prod, self._shapes)))
-        self._upper_ends = list(accumulate(map(math.prod, self._shapes[1:]), initial=0))
+        self.shapes = [(inputs + 1, outputs) for inputs, outputs in widths]
+        self._size = check_weight_count(sum(map(math.prod, self.shapes)))
+        self._upper_ends = list(accumulate(map(math.prod, self.shapes[1:]), initial=0))
         self._class_numbers = np.arange(classes)[:, None]
         # A layer takes three products of 2 FLOPs a weight. The first needs no gradient for its input.
         self.flops_per_sample = 6.0 * sum(map(math.prod, widths)) - 2.0 * math.prod(widths[0])
@@ -139,7 +139,7 @@ class MLP(Model):
             yield _forward(self._layers(self._narrowed(weights, columns)), x)[1], y
 
     def _part(self, x: Matrix, y: Labels) -> Part:
-        x, columns = x.reshape(len(x), self._shapes[0][0] - 1), None
+        x, columns = x.reshape(len(x), self.shapes[0][0] - 1), None
         if len(x) >= PRUNED_FROM_SAMPLES and not (used := (x != 0).any(axis=0)).all():
             columns = np.flatnonzero(np.append(used, True))
             with_ones = x.take(columns, axis=1, mode="clip")
@@ -152,10 +152,10 @@ class MLP(Model):
     def _layers(self, weights: Vector) -> _Layers:
         """`weights` may be narrowed."""
         cut, others = len(weights) - self._upper_ends[-1], []
-        for (start, end), shape in zip(pairwise(self._upper_ends), self._shapes[1:], strict=True):
+        for (start, end), shape in zip(pairwise(self._upper_ends), self.shapes[1:], strict=True):
             layer = weights[cut + start : cut + end].reshape(shape)
             others.append((layer[:-1], layer[-1]))
-        return _Layers(weights[:cut].reshape(-1, self._shapes[0][1], order=self._order), others)
+        return _Layers(weights[:cut].reshape(-1, self.shapes[0][1], order=self._order), others)
 
     def _narrowed(self, weights: Vector, columns: NDArray[np.intp] | None) -> Vector:
         """The weights that a part with these columns needs."""

@@ -17,6 +17,7 @@ from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.data.samples import Shape
 from sidelink_shared.errors import InputError, explain
 from sidelink_shared.learning.models.base import Model, Vector, check_weight_count
+from sidelink_shared.learning.models.tokens import trial_tokens
 
 _TRIAL_SAMPLES = 6
 _ROUNDING = 1e-3  # relative; a mean where a sum belongs is off by half
@@ -29,19 +30,27 @@ def build_own(scenario: Scenario, shape: Shape, classes: int) -> Model:
     x = rng.random((_TRIAL_SAMPLES, *shape.features), np.float32)
     try:
         if isinstance(found, type) and issubclass(found, Model):
+            check_on_cpu(scenario)
             model = found(shape.features, classes, scenario.model.l2)
         elif callable(found) and importlib.util.find_spec("torch"):
-            from sidelink_shared.learning.models.torch_model import TorchModel
+            from sidelink_shared.learning.models.torch_model import adapt
 
-            model = TorchModel(found, scenario, x, classes)
+            model = adapt(found, scenario, x, classes)
         else:
             raise InputError(
                 "should be a subclass of Model, or a torch.nn.Module, its class or a function that makes one"
             )
-        _check(model, scenario, x, np.arange(_TRIAL_SAMPLES) % classes)
+        _check(model, scenario, trial_tokens(x) if model.tokens else x, np.arange(_TRIAL_SAMPLES) % classes)
     except Exception as error:
+        if str(error).startswith("model.device: "):
+            raise
         raise InputError(f"model.kind: {reference}: {explain(error).removeprefix('model.kind: ')}") from error
     return model
+
+
+def check_on_cpu(scenario: Scenario) -> None:
+    if scenario.model.device != "cpu":
+        raise InputError(f'model.device: {scenario.model.kind} is a NumPy model, which computes only on "cpu"')
 
 
 def mentions_torch(scenario: Scenario) -> bool:

@@ -4,24 +4,20 @@ import copy
 import importlib.util
 import inspect
 import sys
-import threading
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.utils.flop_counter import FlopCounterMode
 
 from sidelink_shared.errors import InputError, explain
+from sidelink_shared.learning.models import torch_ops
+from sidelink_shared.learning.models.torch_device import seeded
 
 Layout = Callable[[Tensor], Tensor]
 
-_GENERATOR_LOCK = threading.RLock()
 _COLOUR_CHANNELS = (1, 3, 4)
 
 
@@ -31,18 +27,7 @@ class Survey:
     changing_buffers: list[str]  # such as batch normalisation's running statistics
     separable: bool
     random: bool
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Borrow PyTorch's one global generator, and leave it as it was."""
-    with _GENERATOR_LOCK:
-        state = torch.get_rng_state()
-        torch.default_generator.manual_seed(seed)
-        try:
-            yield
-        finally:
-            torch.set_rng_state(state)
+    writes_input: bool
 
 
 def maker(found: Any, reference: str, features: tuple[int, ...], classes: int) -> Callable[[], Any]:
@@ -54,7 +39,7 @@ def maker(found: Any, reference: str, features: tuple[int, ...], classes: int) -
     return lambda: found(**arguments)
 
 
-def build(make: Callable[[], Any], layout: Layout, x: Tensor, seed: int) -> nn.Module:
+def build(make: Callable[[], Any], x: Tensor, seed: int) -> nn.Module:
     """The first call of a module gives its lazy layers their weights, so that is seeded too."""
     with seeded(seed), torch.no_grad():
         module = make()
@@ -62,14 +47,14 @@ def build(make: Callable[[], Any], layout: Layout, x: Tensor, seed: int) -> nn.M
             raise InputError(f"should give a torch.nn.Module, not {type(module).__name__}")
         module.to("cpu", torch.float32).eval()
         try:
-            logits(module, layout(x.clone()))
+            logits(module, x.clone())
         except Exception as error:
-            raise _Misfit(f"{tuple(layout(x).shape[1:])} ({explain(error).splitlines()[0][:160]})") from error
+            raise _Misfit(f"{tuple(x.shape[1:])} ({explain(error).splitlines()[0][:160]})") from error
     return module
 
 
-def find_layout(make: Callable[[], Any], x: Tensor, seed: int) -> tuple[Layout, nn.Module]:
-    """The first that the module accepts of: channels first, as stored, and flat."""
+def find_layout(make: Callable[[], Any], x: Tensor, tokens: Tensor, seed: int) -> tuple[Layout, Tensor, nn.Module]:
+    """The first that the module accepts of: channels first, as stored, flat, int64. Also trial samples in it."""
     layouts: list[Layout] = [lambda x: x]
     if x.ndim == 3:
         layouts.insert(0, lambda x: x.unsqueeze(1))
@@ -77,49 +62,74 @@ def find_layout(make: Callable[[], Any], x: Tensor, seed: int) -> tuple[Layout, 
         layouts.insert(0, lambda x: x.permute(0, 3, 1, 2).contiguous())
     if x.ndim > 2:
         layouts.append(lambda x: x.flatten(1))
-    misfits = []
-    for layout in layouts:
+    as_tokens: list[Layout] = [lambda x: x.long(), lambda x: x.flatten(1).long()]
+    trials = [(layout, layout(x)) for layout in layouts] + [
+        (layout, layout(tokens)) for layout in as_tokens[: x.ndim - 1]
+    ]
+    misfits: list[str] = []
+    for layout, samples in trials:
         try:
-            return layout, build(make, layout, x, seed)
+            return layout, samples, build(make, samples, seed)
         except _Misfit as misfit:
-            misfits.append(str(misfit))
+            if samples.is_floating_point():
+                misfits.append(str(misfit))
+            elif "long" in "".join(misfits).lower():  # the module asked for integers
+                misfits.append(f"as int64 {misfit}")
     raise InputError(f"fails on samples of shape {' and '.join(misfits)}")
 
 
 def logits(module: nn.Module, x: Tensor) -> Tensor:
     """One row a sample. A single output is the logit of class 1 against class 0."""
     output = module(x)
-    if not isinstance(output, Tensor) or output.ndim not in (1, 2) or len(output) != len(x):
+    if not isinstance(output, Tensor) or output.ndim not in (1, 2) or output.shape[0] != x.shape[0]:
         got = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output).__name__
         raise InputError(f"should return one row of logits for each of {len(x)} samples, not {got}")
-    output = output.reshape(len(x), -1)
-    return torch.cat([torch.zeros_like(output), output], dim=1) if output.shape[1] == 1 else output
+    if output.ndim == 2 and output.shape[1] != 1:
+        return output
+    return torch.cat([torch.zeros_like(column := output.reshape(-1, 1)), column], dim=1)
 
 
-def survey(module: nn.Module, x: Tensor, classes: int) -> Survey:
+def truncates_input(module: nn.Module, x: Tensor) -> bool:
+    """Whether the module makes its own tokens, as with `x.long()`: integers that rise by 1 when the input does."""
+
+    def integers(value: float) -> list[Tensor]:
+        with seeded(0), torch.no_grad():
+            return torch_ops.truncations(lambda: module(torch.full_like(x, value)))
+
+    try:
+        pairs = list(zip(integers(0.25), integers(1.25), strict=False))
+    except Exception:  # it takes only values from 0 to 1, such as pixels
+        return False
+    return any(low.numel() >= len(x) and torch.equal(low + 1, high) for low, high in pairs)
+
+
+def survey(module: nn.Module, x: Tensor, classes: int, tokens: bool) -> Survey:
     """Train `module` a little, which spoils it. `x` is already laid out."""
+    with seeded(0), torch.no_grad():
+        module.eval()(given := x.clone())
     module.train()
     if not any(parameter.requires_grad for parameter in module.parameters()):
         raise InputError("has no parameter to train")
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
     with seeded(0), torch.no_grad():
         state = torch.get_rng_state()
-        output = logits(module, x.clone())
+        output = logits(module, given_in_training := x.clone())
         random = not torch.equal(state, torch.get_rng_state())
     _check_logits(output, classes)
     changing = [name for name, buffer in module.named_buffers() if not torch.equal(buffer, buffers[name])]
     with seeded(0), torch.no_grad():
-        beside_others = logits(module, torch.cat([x[:1], 1 - 2 * x[1:]]))
+        beside_others = logits(module, torch.cat([x[:1], torch.ones_like(x[1:]) if tokens else x[1:] / 4]))
     normalises = any(isinstance(layer, _BatchNorm) and layer.training for layer in module.modules())
     separable = not changing and not normalises and torch.allclose(output[0], beside_others[0], atol=1e-6)
-    return Survey(_activation_bytes(module, x) / len(x), changing, separable, random)
+    writes_input = any(seen._version or not torch.equal(seen, x) for seen in (given, given_in_training))
+    return Survey(_activation_bytes(module, x) / len(x), changing, separable, random, writes_input)
 
 
 def flops_per_sample(module: nn.Module, x: Tensor) -> float:
-    """Of a forward and a backward pass, and at least one for each feature. The counter takes seconds to load."""
-    with seeded(0), _unfused(), torch.enable_grad(), FlopCounterMode(display=False) as counter:
-        logits(module, x.clone()).sum().backward()  # type: ignore[no-untyped-call]
-    return max(counter.get_total_flops(), x.numel()) / len(x)
+    """Of a forward and a backward pass, and at least one for each feature."""
+    with seeded(0), torch.enable_grad():
+        flops = torch_ops.count_flops(lambda: logits(module, x.clone()).sum().backward())  # type: ignore[no-untyped-call]
+    return max(flops, x.numel()) / len(x)
 
 
 class _Misfit(Exception):
@@ -166,14 +176,3 @@ def _activation_bytes(module: nn.Module, x: Tensor) -> int:
     with seeded(0), torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note_kept, lambda tensor: tensor):
         module(x.clone())
     return max(sum(returned), sum(kept))
-
-
-@contextmanager
-def _unfused() -> Iterator[None]:
-    """The counter can't see inside the CPU's fused LSTM and attention kernels."""
-    with (
-        warnings.catch_warnings(action="ignore"),
-        torch.backends.mkldnn.flags(enabled=False),
-        sdpa_kernel(SDPBackend.MATH),
-    ):
-        yield
