@@ -7,8 +7,8 @@ BIN := $(VENV)/bin
 run: $(VENV)/.installed  ## Install, and run the main job. Pass options as ARGS="--speed 5".
 	$(BIN)/sidelink run $(ARGS)
 
-test: $(VENV)/.installed  ## Install, and run the tests. Those that need torch are skipped without it.
-	$(BIN)/python -m pytest $(ARGS)
+test: $(VENV)/.installed  ## Install, and run the tests on all cores. Those that need torch are skipped without it.
+	$(BIN)/python -m pytest --numprocesses auto --dist loadfile $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

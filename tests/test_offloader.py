@@ -14,7 +14,7 @@ import pytest
 from typer.testing import CliRunner
 
 from sidelink import scenarios
-from sidelink.cli import app
+from sidelink.cli.commands import app
 from sidelink.offloader import evaluation, runs, training
 from sidelink.offloader.tasks import meng_tasks
 from sidelink.reproduce import meng2019

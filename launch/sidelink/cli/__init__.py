@@ -1,54 +1,52 @@
-"""The command line: a thin layer over the Python API. Commands import what they need when they run."""
+"""The command line's entry. It imports next to nothing, so that Ctrl-C is handled from the first moment."""
 
+import errno
+import os
+import signal
 import sys
-from typing import Annotated
 
-import typer
-
-from sidelink.cli import deploy, offloader, plan, report, reproduce, run, study
-from sidelink_shared.errors import SidelinkError, explain
-
-app = typer.Typer(
-    help="Federated learning on unequal devices, with real processes and real bytes.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-app.command()(run.run)
-app.command()(plan.plan)
-app.command()(study.compare)
-app.command()(study.sweep)
-app.command()(report.report)
-app.command()(run.resume)
-app.command()(run.init)
-for command in (deploy.deploy, deploy.submit, deploy.device, deploy.edge, deploy.gate, deploy.relay):
-    app.command(hidden=command in (deploy.gate, deploy.relay))(command)
-app.add_typer(offloader.app, name="offloader")
-app.add_typer(reproduce.app, name="reproduce")
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        import importlib.metadata
-
-        typer.echo(f"sidelink {importlib.metadata.version('sidelink')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
-) -> None:
-    pass
+INTERRUPTED = 130
 
 
 def main() -> None:
+    interrupts: list[int] = []
+
+    def interrupt(number: int, frame: object) -> None:
+        interrupts.append(number)
+        raise KeyboardInterrupt
+
+    def report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
+        """Python drops an exception that is raised in a finaliser, and imports run many. Raise it again later."""
+        if unraisable.exc_type is not KeyboardInterrupt:
+            return sys.__unraisablehook__(unraisable)
+        signal.signal(signal.SIGALRM, interrupt)
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+
     try:
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, interrupt)
+            sys.unraisablehook = report_unraisable
+        _run()
+    except (KeyboardInterrupt, Exception) as error:
+        if not interrupts and not isinstance(error, KeyboardInterrupt):
+            raise
+        sys.exit(INTERRUPTED)  # an import that is cut short may turn Ctrl-C into any error
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # there is nothing left to stop
+
+
+def _run() -> None:
+    from sidelink_shared.errors import SidelinkError, explain
+
+    try:
+        from sidelink.cli.commands import app
+
         app(prog_name="sidelink")
     except SidelinkError as error:
-        typer.echo(f"error: {error}", err=True)
+        print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
     except OSError as error:
-        typer.echo(f"error: {explain(error)}", err=True)
+        few_files = error.errno == errno.EMFILE
+        limit = f"too many open files: the limit is {os.sysconf('SC_OPEN_MAX')}; raise it with `ulimit -n`"
+        print(f"error: {limit if few_files else explain(error)}", file=sys.stderr)
         sys.exit(1)

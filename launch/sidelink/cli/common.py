@@ -19,7 +19,7 @@ class Clock(StrEnum):
     host = "host"
 
 
-ScenarioArg = Annotated[str, typer.Argument(help="A TOML file, or a built-in name: default or cai2019.")]
+ScenarioArg = Annotated[str, typer.Argument(help="A TOML file, or a built-in name: default, cai2019 or phones.")]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Replace a scenario key; may be repeated.")
 ]

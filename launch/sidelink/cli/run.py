@@ -69,17 +69,22 @@ def resume(
 def init(
     path: Annotated[Path, typer.Argument(help="The file to write.")] = Path("scenario.toml"),
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="The same, as an option.")] = None,
+    source: Annotated[
+        str, typer.Option("--from", metavar="NAME", help="The built-in scenario: default, cai2019 or phones.")
+    ] = "default",
     json: JsonOption = False,
 ) -> None:
     """Write a commented scenario to edit."""
     from sidelink.scenarios import BUILT_IN
 
+    if source not in BUILT_IN:
+        raise InputError(f"--from {source}: not a built-in scenario ({', '.join(BUILT_IN)})")
     path = out or path
     path = path / "scenario.toml" if path.is_dir() else path
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("xb") as file:
-            file.write(BUILT_IN["default"].read_bytes())
+            file.write(BUILT_IN[source].read_bytes())
     except FileExistsError:
         raise InputError(f"{path}: already exists; name another file") from None
     if json:

@@ -37,6 +37,7 @@ class Packed:
 
 @contextlib.contextmanager
 def pack(setup: Setup) -> Iterator[Packed]:
+    capacity.check_files(setup.job.scenario)
     with parcel.new() as file:
         with parcel.plain_errors():
             test, *shards = (parcel.put(file, samples) for samples in (setup.split.test, *setup.split.shards))

@@ -5,6 +5,7 @@ The system frees it when the last of them ends, however that happens, so no shar
 
 import contextlib
 import dataclasses
+import errno
 import os
 import tempfile
 from collections.abc import Iterator
@@ -39,6 +40,8 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno == errno.EMFILE:
+            raise
         folder = tempfile.tempdir or os.environ.get("TMPDIR", "/tmp")
         raise RunError(
             f"{folder}: the temporary folder cannot hold the run's samples: {error.strerror}; "

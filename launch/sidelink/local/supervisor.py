@@ -4,10 +4,12 @@ Its stdin is a socket, which brings the parcel and the run folder's lock. When t
 so or died, the run stops. Failures leave as lines on stdout.
 """
 
+import contextlib
 import gc
 import json
 import logging
 import os
+import resource
 import select
 import signal
 import socket
@@ -24,6 +26,7 @@ from sidelink_shared.errors import InputError, explain
 from sidelink_shared.system import clock
 
 _LOOK_AGAIN_S = 0.02
+_AMPLE_FILES = 10_240  # the most that macOS grants
 _GRACE_S = 2.0  # for the server to close the run folder
 
 
@@ -86,9 +89,18 @@ def _stop(children: Children) -> None:
     os.killpg(os.getpid(), signal.SIGTERM)  # whatever a user's code started; this process leads the group
 
 
+def _allow_files() -> None:
+    """Raise this process's soft limit, which is often far below the hard one."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _AMPLE_FILES:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (_AMPLE_FILES if hard < 0 else min(hard, _AMPLE_FILES), hard))
+
+
 def main() -> int:
     logging.getLogger("flwr").setLevel(logging.WARNING)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _allow_files()
     with socket.socket(fileno=os.dup(sys.stdin.fileno())) as channel:
         place, descriptors, _, _ = socket.recv_fds(channel, 1024, 2)
     if not place:
