@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,7 @@ def submit(
 
 
 def _run(
-    home: Path, config: dict[str, Any], folder: Path, meanwhile: list[Callable[[], object]], superlink: SuperLink
+    home: Path, config: dict[str, Any], folder: Path, meanwhile: Sequence[Callable[[], object]], superlink: SuperLink
 ) -> str:
     """Wait for the ServerApp to end, and return its log."""
     with tempfile.TemporaryDirectory(prefix="sidelink-") as scratch:
@@ -98,7 +98,7 @@ def _start(home: Path, overrides: Path) -> str:
     raise RunError(f"flwr run failed: {done.stdout.strip() or done.stderr.strip()}")
 
 
-def _follow(home: Path, run_id: str, log: Path, meanwhile: list[Callable[[], object]]) -> None:
+def _follow(home: Path, run_id: str, log: Path, meanwhile: Sequence[Callable[[], object]]) -> None:
     command = [*_FLWR, "log", run_id, templates.CONNECTION, "--stream"]
     with log.open("wb") as file, subprocess.Popen(command, stdout=file, stderr=file, env=_environment(home)) as tail:
         try:
