@@ -18,6 +18,7 @@ from sidelink.deploy.settings import DeviceSettings
 from sidelink.deploy.writing import deploy
 from sidelink_client.lending import peer
 from sidelink_client.service import DeviceFailure, RemoteDevice
+from sidelink_shared.config import fleet
 from sidelink_shared.config.job_file import read_job
 from sidelink_shared.data.device_file import read_device_file
 from sidelink_shared.offload.policies import load_policy
@@ -81,6 +82,42 @@ def test_own_code_travels_with_each_folder(small, tmp_path, monkeypatch):
     shutil.rmtree(tmp_path / "home")
     monkeypatch.delitem(sys.modules, "travelling_policy")
     assert load_policy(read_job(moved / "job.json").scenario)(None, None).all()
+
+
+def test_each_table_reaches_those_who_read_it_and_nobody_else(small, tmp_path):
+    home, texts = tmp_path / "home", {}
+    for name in ("slow-0/up.csv", "slow-1/up.csv", "other/up.csv", "down.csv"):
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        texts[name] = f"time_s,bps\n0,{len(texts) + 1}e6\n1,5e6\n"
+        (home / name).write_text(texts[name])
+    (home / "online.csv").write_text("start_s,end_s\n0,100\n")
+    small["devices"][0] |= {"count": 2, "uplink_trace": str(home / "{device}" / "up.csv")}
+    small["devices"][1] |= {"uplink_trace": {"path": str(home / "other/up.csv"), "column": "bps", "unit": "bit/s"}}
+    small["devices"][2] |= {"downlink_trace": str(home / "down.csv"), "availability": str(home / "online.csv")}
+    deploy(small, tmp_path / "out")
+    shutil.rmtree(home)
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+
+    def specs(host):
+        return {spec.name: spec for spec in fleet.devices(read_job(moved / host / "job.json").scenario)}
+
+    for host in ("server", "slow-1"):
+        assert specs(host)["slow-1"].uplink_trace.read_text() == texts["slow-1/up.csv"]
+    for host in ("server", "medium-0"):
+        trace = specs(host)["medium-0"].uplink_trace
+        assert (trace.path.read_text(), trace.column, trace.unit) == (texts["other/up.csv"], "bps", "bit/s")
+    assert specs("server")["fast-0"].downlink_trace.read_text() == texts["down.csv"]
+    assert (
+        specs("server")["fast-0"].availability.name == "online.csv" and specs("server")["fast-0"].availability.exists()
+    )
+    counts = {host.name: len(list(host.rglob("*.csv"))) for host in moved.iterdir()}
+    assert counts == {"server": 5, "slow-0": 1, "slow-1": 1, "medium-0": 1, "fast-0": 0, "fastest-0": 0}
+
+
+def test_a_run_in_memory_cannot_be_deployed(small, tmp_path):
+    with pytest.raises(sidelink.InputError, match=r"runtime\.transport"):
+        deploy(sidelink.load(small, {"runtime.transport": "memory"}), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize(

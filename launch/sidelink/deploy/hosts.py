@@ -49,7 +49,7 @@ def own_spec(folder: Path, settings: DeviceSettings, job: Job) -> fleet.DeviceSp
         if name not in specs:
             raise InputError(f"{folder / settings.FILE}: {key}: the scenario has no device named {name!r}")
     spec = replace(specs[settings.name], **sharing.model_dump())
-    return replace(spec, lends_to=lends_to, uplink_trace=spec.uplink_trace and folder / files.TRACE)
+    return replace(spec, lends_to=lends_to)
 
 
 def serve_edge(folder: Path, announce: Announce) -> None:

@@ -13,7 +13,7 @@ from sidelink_shared.config.fields import Name, Section, Share, Whole
 from sidelink_shared.data.files import reading
 from sidelink_shared.errors import InputError
 
-JOB, TEST, DATA, TRACE, NETWORK, CODE = "job.json", "test.npz", "data.npz", "uplink.csv", "network.npz", "code"
+JOB, TEST, DATA, TABLES, NETWORK, CODE = "job.json", "test.npz", "data.npz", "tables", "network.npz", "code"
 NODE_KEY, NODES, SECRET, APP, FLOWER_HOME = "node.key", "nodes", "local.secret", "app", "flower"
 LOOPBACK = "127.0.0.1"
 LAST_PORT = 65_535

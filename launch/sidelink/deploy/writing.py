@@ -1,6 +1,7 @@
 """From a scenario to one folder for each host, which holds that host's own data and secrets and nobody else's."""
 
 import shutil
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -13,8 +14,11 @@ from sidelink.deploy.settings import LOOPBACK, DeviceSettings, EdgeSettings, Ser
 from sidelink.scenarios import ScenarioLike, load
 from sidelink.setup import Setup, set_up
 from sidelink_server.record.folder import claim
+from sidelink_shared.config import fleet
+from sidelink_shared.config.data import TraceFile, trace_path
 from sidelink_shared.config.fleet import DeviceSpec
-from sidelink_shared.config.job_file import with_files
+from sidelink_shared.config.job import Job
+from sidelink_shared.config.job_file import TABLE_KEYS, with_files, with_tables
 from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.data.device_file import write_device_file
 from sidelink_shared.errors import InputError
@@ -63,6 +67,8 @@ def deploy(
 def _check(scenario: Scenario, hosts: dict[str, str], port: int) -> None:
     if scenario.app:
         raise InputError("app: your own Flower project needs no Sidelink on real machines; deploy it with Flower")
+    if scenario.runtime.transport == "memory":
+        raise InputError('runtime.transport: "memory" keeps a whole run in one process, so it cannot be deployed')
     for option, host in hosts.items():
         try:
             files.checked_host(host)
@@ -75,7 +81,8 @@ def _check(scenario: Scenario, hosts: dict[str, str], port: int) -> None:
 
 class _Writer:
     def __init__(self, setup: Setup, root: Path, server: ServerSettings) -> None:
-        self._setup, self._job, self._root, self._server = setup, setup.job, root, server
+        self._setup, self._job, self._root, self._server = setup, _portable(setup.job), root, server
+        self._portable_specs = fleet.devices(self._job.scenario)
         self._authority = keys.Authority()
         self.needs_edge = self._job.edge_on or self._job.scenario.runtime.clock == "host"  # to time links against
 
@@ -84,6 +91,7 @@ class _Writer:
         self._authority.certify(folder, "server", [self._server.address, LOOPBACK], may_call=False)
         _write(folder / ServerSettings.FILE, tomli_w.dumps(self._server.model_dump()))
         write_device_file(folder / files.TEST, self._setup.split.test, self._job.shape)
+        self._copy_tables(folder, self._setup.devices, TABLE_KEYS)
         for name in (files.APP, files.NODES):
             (folder / name).mkdir()
         _write(folder / files.APP / "pyproject.toml", templates.flower_app())
@@ -114,9 +122,18 @@ class _Writer:
         keys.write_node_keys(folder, self._root / "server" / files.NODES / f"{spec.name}.pem")
         _write(folder / DeviceSettings.FILE, templates.device_settings(settings))
         write_device_file(folder / files.DATA, self._setup.split.shards[spec.index], self._job.shape)
-        if spec.uplink_trace:
-            shutil.copyfile(spec.uplink_trace, folder / files.TRACE)
+        self._copy_tables(folder, [spec], ["uplink_trace"])
         return folder
+
+    def _copy_tables(self, folder: Path, specs: Iterable[DeviceSpec], keys: Sequence[str]) -> None:
+        copies = {
+            folder / trace_path(getattr(self._portable_specs[spec.index], key)): trace_path(source)
+            for spec in specs
+            for key in keys
+            if isinstance(source := getattr(spec, key), Path | TraceFile)
+        }
+        for copy, original in copies.items():
+            _copy(original, copy)
 
     def _host(self, name: str, script: str) -> Path:
         """What every host gets: its start script, the job, and the user's own code and network."""
@@ -130,6 +147,17 @@ class _Writer:
         code = (Path(files.CODE),) if scenario.python_path else ()
         _write(folder / files.JOB, with_files(self._job, code, network and Path(files.NETWORK)).model_dump_json())
         return folder
+
+
+def _portable(job: Job) -> Job:
+    """Each table keeps its name, which tells its format, and gets a numbered folder within a host's."""
+    numbers: dict[Path, int] = {}
+
+    def moved(path: Path) -> Path:
+        each = "{device}" if "{device}" in str(path.parent) else ""
+        return Path(files.TABLES, str(numbers.setdefault(path, len(numbers))), each, path.name)
+
+    return with_tables(job, moved)
 
 
 def _as_in_scenario(spec: DeviceSpec) -> Sharing:
@@ -147,9 +175,12 @@ def _copy_code(scenario: Scenario, target: Path) -> None:
         if found := PathFinder.find_spec(module, [str(entry) for entry in scenario.python_path]):
             source = Path(next(iter(found.submodule_search_locations or [str(found.origin)])))
             for path in list(source.rglob("*.py")) if source.is_dir() else [source]:
-                copy = target / path.relative_to(source.parent)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, copy)
+                _copy(path, target / path.relative_to(source.parent))
+
+
+def _copy(original: Path, copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(original, copy)
 
 
 def _write(path: Path, text: str) -> None:
