@@ -209,7 +209,7 @@ class TorchModel(Model):
         return ((x.clone(), y) for x, y in chunks) if self._writes_input else chunks
 
     def _tensor(self, array: NDArray[Any]) -> Tensor:
-        return torch.from_numpy(np.require(array, requirements="CW")).to(self._device)
+        return torch.from_numpy(np.require(array, requirements=("C", "W"))).to(self._device)
 
 
 def _state(module: nn.Module) -> dict[str, Tensor]:
