@@ -17,20 +17,20 @@ from sidelink_shared.data.files import reading
 def digests(scenario: Scenario, devices: Iterable[DeviceSpec]) -> dict[str, str]:
     """The SHA-256 of each file by its name, wherever it lies. Files that share a name share a digest."""
     found: dict[str, hashlib._Hash] = {}
-    for path in dict.fromkeys([*_tables(devices), *_own_code(scenario)]):
+    for path in dict.fromkeys([*tables(devices), *own_code(scenario)]):
         with reading(path, "file"):
             found.setdefault(path.name, hashlib.sha256()).update(path.read_bytes())
     return {name: digest.hexdigest() for name, digest in found.items()}
 
 
-def _tables(devices: Iterable[DeviceSpec]) -> Iterator[Path]:
+def tables(devices: Iterable[DeviceSpec]) -> Iterator[Path]:
     for device in devices:
         yield from (trace_path(trace) for trace in (device.uplink_trace, device.downlink_trace) if trace)
         if isinstance(device.availability, Path):
             yield device.availability
 
 
-def _own_code(scenario: Scenario) -> list[Path]:
+def own_code(scenario: Scenario) -> list[Path]:
     """The module or package of each `module:attr`, and those beside it that it imports, directly or not."""
     search = [*map(str, scenario.python_path), *sys.path]
     specs = [PathFinder.find_spec(name, search) or importlib.util.find_spec(name) for name in scenario.own_modules]

@@ -57,7 +57,7 @@ def start(
     def new_folder(job: Job, digests: Mapping[str, str]) -> Iterator[tuple[Path, int]]:
         folder = run_folder.claim(None if out is None else Path(out))
         with run_folder.locked(folder) as lock:
-            run_folder.begin(folder, job, digests)
+            run_folder.begin(folder, job, digests, scenario)
             yield folder, lock
 
     return finish(_execute(supervisor, scenario, new_folder, watcher, commanded_at), report)

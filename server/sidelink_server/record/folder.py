@@ -19,6 +19,7 @@ from sidelink_server.record.origin import hashes as hashes
 from sidelink_server.record.totals import Totals
 from sidelink_shared.config import scenario_file
 from sidelink_shared.config.job import Job
+from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.errors import InputError
 from sidelink_shared.system import host
 
@@ -26,6 +27,7 @@ FORMAT = 2
 _PACKAGES = ("sidelink", "flwr", "numpy", "scipy", "cvxpy", "grpcio", "torch")
 _LOCK_WAIT_S = 3.0  # the processes of a killed run end within this
 _YOUNG_S = 2.0
+_RESULTS = ("[a-z]*.csv", "[a-z]*.json", "[a-z]*.npz", "scenario.toml", "holdings", "holdings/*.npz")
 _TOTALS_IN_EVERY_FORMAT = (
     "rounds_done accuracy loss modelled_s measured_s wall_s planned_s baseline_s startup_s plan_s scoring_s overhead_s "
     "energy_j bytes busy_device_s idle_device_s samples_moved components_offloaded late_rounds late_s "
@@ -66,10 +68,11 @@ def claim(out: Path | None, kind: str = "run") -> Path:
     return path
 
 
-def begin(folder: Path, job: Job, digests: Mapping[str, str] | None = None) -> None:
+def begin(folder: Path, job: Job, digests: Mapping[str, str] | None = None, written: Scenario | None = None) -> None:
     """The status is `interrupted` until the run says otherwise, which stays true however the run is stopped.
 
-    `digests` are those of the user's other files, which must not change before the run is complete.
+    `digests` are those of the user's other files, which must not change before the run is complete. `written` is the
+    scenario before its fleet was drawn, by which runs that differ only in their seed can be told.
     """
     runtime = job.scenario.runtime
     try:
@@ -81,7 +84,9 @@ def begin(folder: Path, job: Job, digests: Mapping[str, str] | None = None) -> N
     facts = {"clock": runtime.clock, "speed": runtime.speed, "rounds": job.scenario.training.rounds}
     facts |= {"steady_world": job.scenario.steady}
     facts |= {"compute_is_estimate": job.scenario.app is not None} | ({"rounds": 0} if job.scenario.app else {})
-    source = {"versions": _versions(), "host": _host(), "hashes": hashes(job)}
+    source: dict[str, Any] = {"versions": _versions(), "host": _host(), "hashes": hashes(job)}
+    if written:
+        source["fleet_as_written"] = origin.fleet_digest(written)
     status = {"format": FORMAT, "status": "interrupted", "error": None}
     files.write_json(folder / "summary.json", status | facts | Totals().model_dump() | source)
 
@@ -153,8 +158,8 @@ def worth_flushing(folder: Path) -> bool:
 
 
 def flush(folder: Path) -> None:
-    found = [path for path in (*folder.iterdir(), *folder.glob("holdings/*")) if not path.name.startswith(".")]
-    files.flush([folder, *(path for path in found if path.name != "logs" and path.exists())])
+    found = [path for pattern in _RESULTS for path in folder.glob(pattern)]
+    files.flush([folder, *found])
 
 
 def _open(folder: Path) -> int:

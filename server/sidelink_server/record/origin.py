@@ -32,6 +32,12 @@ def hashes(job: Job) -> dict[str, str | None]:
     return {"data": job.data_hash, "network": network_hash(job.scenario)}
 
 
+def fleet_digest(scenario: Scenario) -> str:
+    """Defaults are left out, so that a key that a later version adds does not change it."""
+    groups = [group.model_dump(exclude_defaults=True) for group in scenario.devices]
+    return hashlib.sha256(_json(groups).encode()).hexdigest()
+
+
 def write(folder: Path, job: Job, digests: Mapping[str, str], durable: bool = False) -> None:
     files.write_json(folder / NAME, {"settings": _settings(job.scenario), "files": dict(digests)}, durable)
 
@@ -62,9 +68,7 @@ def _read(folder: Path, summary: Mapping[str, Any]) -> Origin:
 
 
 def _settings(scenario: Scenario) -> dict[str, Any]:
-    """Each key's value, and a digest of the devices. A key that a later version adds changes neither."""
-    devices = _json([group.model_dump(exclude_defaults=True) for group in scenario.devices])
-    found = {"devices": hashlib.sha256(devices.encode()).hexdigest()}
+    found = {"devices": fleet_digest(scenario)}
     for name, value in json.loads(_json(scenario.model_dump(exclude={"devices"}))).items():
         found |= {f"{name}.{key}": each for key, each in value.items()} if isinstance(value, dict) else {name: value}
     return {key: value for key, value in found.items() if key not in _MAY_CHANGE}
