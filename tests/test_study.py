@@ -10,7 +10,7 @@ import tomli_w
 import sidelink
 from sidelink import StudyWatcher, compare, read_study, sweep
 from sidelink.study import identity, tables
-from sidelink.study.comparing import fair_deadline_s
+from sidelink.study.methods import fair_deadline_s
 from sidelink.study.sweeping import parse_vary
 from support import cli, small_scenario, write_blobs
 
@@ -87,7 +87,7 @@ def test_a_comparison_saves_its_figures(comparison):
 
 def test_the_default_deadline_ignores_devices_without_samples(small):
     small["devices"] += [{"name": "empty", "clock_hz": 1e9, "samples": 0, "count": 5}]
-    assert fair_deadline_s(sidelink.load(small, LOCAL)) == pytest.approx(0.505, rel=1e-3)
+    assert fair_deadline_s(sidelink.load(small, LOCAL)) == pytest.approx([0.505], rel=1e-3)
 
 
 def test_spread_and_time_to_target_come_from_the_run_folders(swept):
@@ -108,8 +108,8 @@ def test_a_target_that_some_seeds_miss_is_marked(swept, tmp_path):
         rows = [row | {"accuracy": accuracy} for row in read_csv(trial.folder / "rounds.csv")]
         (trial.folder / "rounds.csv").write_text(tables.as_csv(rows))
     assert read_study(folder, 0.8).table[0]["reached"] == 1
-    assert tables.in_words(read_study(folder, 0.8))[0][2].endswith("in 1 of 2")
-    assert tables.in_words(read_study(folder, 0.95))[0][2] == "never"
+    assert tables.to_target(read_study(folder, 0.8)).rows[0][1] == "1 of 2"
+    assert tables.to_target(read_study(folder, 0.95)).rows[0][1:3] == ["0 of 2", "> 6.00"]
 
 
 def test_a_diverging_cell_is_reported_and_stops_no_other(swept):
@@ -142,16 +142,16 @@ def test_a_run_is_not_the_same_once_a_file_that_it_reads_changes(tmp_path):
     code.write_text("def plan(fleet):\n    return []\n")
     own = {"devices.0.uplink_trace": trace, "d2d.policy": "study_policy:plan", "python_path": [tmp_path]}
     scenario = sidelink.load(small_scenario(data), own)
-    digests = [identity.check_inputs(scenario)]
-    assert identity.check_inputs(scenario) == digests[0]
+    digests = [identity.Checker().check(scenario)]
+    assert identity.Checker().check(scenario) == digests[0]
     for change in (
         lambda: write_blobs(data, samples=1204),
         lambda: trace.write_text("time_s,mbps\n0,5\n1,7\n"),
-        lambda: code.write_text("def plan(fleet):\n    return ()\n"),
+        lambda: code.write_text("def plan(fleet):\n    import imported_by_it\n"),
         lambda: (tmp_path / "imported_by_it.py").write_text("RATE = 2\n"),
     ):
         change()
-        digests.append(identity.check_inputs(scenario))
+        digests.append(identity.Checker().check(scenario))
     assert len(set(digests)) == len(digests)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sidelink.cli.common import JsonOption, print_json
-from sidelink.cli.study import TargetOption
+from sidelink.cli.study import HoldOption, TargetOption
 
 
 def report(
@@ -14,9 +14,11 @@ def report(
         list[Path], typer.Argument(metavar="RUN...", help="Run, comparison or sweep folders. Several are compared.")
     ],
     out: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="A folder or an .html file. [default: in the one RUN, or runs/]")
+        Path | None,
+        typer.Option(metavar="PATH", help="A folder or an .html file. By default in the one RUN, or runs/."),
     ] = None,
     target: TargetOption = None,
+    hold: HoldOption = None,
     figures: Annotated[bool, typer.Option("--figures", help="Also save each figure as PNG and PDF.")] = False,
     json: JsonOption = False,
 ) -> None:
@@ -24,7 +26,7 @@ def report(
     from sidelink.report import write_report
     from sidelink.report.page import figures_folder
 
-    path = write_report(folders, out, target=target, figures=figures)
+    path = write_report(folders, out, target=target, hold=hold, figures=figures)
     saved = str(figures_folder(path)) if figures else None
     if json:
         print_json({"report": str(path), "figures": saved})

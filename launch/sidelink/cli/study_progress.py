@@ -49,6 +49,9 @@ class StudyProgress(StudyWatcher):
         skipped = f"; {done:,} already done" if done else ""
         self._console.print(f"{text.count(runs, 'run')} in {folder}{skipped}", soft_wrap=True)
 
+    def waiting(self, reason: str) -> None:
+        self._console.print(f"Waiting: {reason}", soft_wrap=True)
+
     def run_began(self, label: str, seed: int) -> None:
         self._current = f"[{self._done + 1}/{self._runs}] {label}, seed {seed}"
         self._bar.update(self._task, description=self._current)

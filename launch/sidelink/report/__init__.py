@@ -14,29 +14,33 @@ def write_report(
     out: str | Path | None = None,
     *,
     target: float | None = None,
+    hold: int | None = None,
     figures: bool = False,
 ) -> Path:
     """Report on a run, a comparison or a sweep, or on several side by side, and return the file.
 
     `out` is a folder or an .html file; by default one folder's report goes into that folder. `target` is the accuracy
-    that runs side by side are timed to. With `figures`, PNG and PDF copies go into a folder beside the file.
+    that runs side by side are timed to, and it must hold for `hold` scored rounds in a row. With `figures`, PNG and PDF
+    copies go into a folder beside the file.
     """
     from sidelink.report import page, run_page, study_page  # matplotlib is slow to import
     from sidelink.results import read_run
-    from sidelink.study import manifest, results
+    from sidelink.study import manifest, pooling, results
 
     paths = [Path(folders)] if isinstance(folders, str | Path) else list(dict.fromkeys(map(Path, folders)))
     if not paths:
         raise InputError("name at least one run, comparison or sweep folder")
-    results.check_target(target)
+    results.check_target(target, hold)
     if len(paths) > 1:
-        content = study_page.build(results.side_by_side(paths, target))
+        content = study_page.build(pooling.side_by_side(paths, target, hold))
     elif manifest.is_study(paths[0]):
-        content = study_page.build(results.read_study(paths[0], target))
-    elif target is None:
+        content = study_page.build(results.read_study(paths[0], target, hold))
+    elif target is None and hold is None:
         content = run_page.build(read_run(paths[0]))
     else:
-        raise InputError("target: applies to a comparison, a sweep or several runs, not to one run")
+        raise InputError(
+            f"{'target' if target else 'hold'}: applies to a comparison, a sweep or several runs, not to one"
+        )
     place = Path(out) if out is not None else paths[0] if len(paths) == 1 else claim(None, "report")
     path = place if place.suffix.lower() in (".html", ".htm") and not place.is_dir() else place / NAME
     page.write(content, path, figures)

@@ -24,9 +24,10 @@ BLUE, ORANGE, GREEN, PURPLE, RED, GREY = "#2f6db5", "#ee9b2e", "#1f9e78", "#9467
 SKY, BROWN, PINK, OLIVE = "#7cc3ea", "#8c5a44", "#e58ac2", "#b5b335"
 SERIES = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, BROWN, PINK, OLIVE, GREY)
 WIDTH_IN = 10.0
+COLUMN_IN = 3.4  # one of the two columns of a paper
 MODELLED_TIME = "Modelled time (s)"
 
-_PNG_DPI = 160
+_PNG_DPI, _PRINT_DPI = 160, 300
 _MOST_VECTOR_BARS = 1500  # of one colour in one panel; more become an image, which bounds the file's size
 _STYLE: dict[str, Any] = {
     "text.parse_math": False,  # users' text may hold a $
@@ -55,6 +56,7 @@ _STYLE: dict[str, Any] = {
     "legend.frameon": False,
     "lines.linewidth": 2,
 }
+_SMALL: dict[str, Any] = {"font.size": 8, "legend.fontsize": 7, "axes.labelcolor": INK, "lines.linewidth": 1.1}
 
 
 @dataclass(frozen=True)
@@ -71,21 +73,29 @@ class Chart:
         """One panel that is only saved, never put in a report."""
         return cls(name, "", "", draw, height_in=4.2, width_in=6.4)
 
-    def svg(self) -> bytes:
-        with self._figure() as figure, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, in its own fonts
+    def svg(self, copies: Path | None = None) -> bytes:
+        """With a folder for `copies`, the same drawing is also saved there."""
+        with self._figure() as figure:
             figure.savefig(file := io.BytesIO(), format="svg", dpi=_PNG_DPI, metadata={"Date": None})
+            if copies:
+                self._write(figure, copies)
         return file.getvalue()
 
     def save(self, folder: Path) -> None:
         """As <name>.png and <name>.pdf."""
         with self._figure() as figure:
-            for kind in ("png", "pdf"):
-                files.write(folder / f"{self.name}.{kind}", partial(figure.savefig, format=kind, dpi=_PNG_DPI))
+            self._write(figure, folder)
+
+    def _write(self, figure: Figure, folder: Path) -> None:
+        dpi = _PRINT_DPI if self.width_in <= COLUMN_IN else _PNG_DPI
+        for kind in ("png", "pdf"):
+            files.write(folder / f"{self.name}.{kind}", partial(figure.savefig, format=kind, dpi=dpi))
 
     @contextlib.contextmanager
     def _figure(self) -> Iterator[Figure]:
-        with matplotlib.style.context(["default", _STYLE]):
+        styles: list[Any] = ["default", _STYLE, *([_SMALL] if self.width_in <= COLUMN_IN else [])]
+        with matplotlib.style.context(styles), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser draws the text in its own fonts
             self.draw(figure := Figure(figsize=(self.width_in, self.height_in)))
             yield figure
 

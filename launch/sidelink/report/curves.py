@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,16 +22,33 @@ def curve(axes: Axes, x: Floats, y: Floats, colour: str, label: str | None = Non
         axes.plot(x[kept], y[kept], color=colour, label=label, linestyle=style, marker=marker, markersize=4)
 
 
-def over_seeds(axes: Axes, histories: Sequence[History], measure: str, colour: str, label: str | None = None) -> None:
-    """The mean of each round against its mean modelled time, inside the band from the lowest seed to the highest."""
-    rounds = min(map(len, histories))  # a user's own app may stop early
-    values = np.array([getattr(history, measure)[:rounds] for history in histories])
-    at_s, mean = np.mean([history.ended_s[:rounds] for history in histories], axis=0), values.mean(axis=0)
-    curve(axes, at_s, mean, colour, label)
-    if len(histories) > 1:
-        kept = points(mean)
-        band = values.min(axis=0)[kept], values.max(axis=0)[kept]
-        axes.fill_between(at_s[kept], *band, color=colour, alpha=0.13, linewidth=0)
+def over_seeds(
+    axes: Axes,
+    histories: Sequence[History],
+    measure: str,
+    colour: str,
+    label: str | None = None,
+    across: str = "modelled_s",
+    scale: float = 1.0,
+    **look: Any,
+) -> None:
+    """The median over the seeds, inside the band from the lowest to the highest, against the sum of a cost so far.
+
+    A run that has ended, as at its target, keeps its last value.
+    """
+    runs = []
+    for history in histories:
+        spent, values = scale * getattr(history, across).cumsum(), getattr(history, measure)
+        if (known := np.isfinite(spent) & np.isfinite(values)).any():
+            runs.append((spent[known], values[known]))
+    if not runs:
+        return
+    at = np.unique(np.concatenate([spent for spent, _ in runs]))
+    at = at[points(at)]
+    table = np.array([np.interp(at, spent, values) for spent, values in runs])
+    axes.plot(at, np.median(table, axis=0), color=colour, label=label, **look)
+    if len(runs) > 1:
+        axes.fill_between(at, table.min(axis=0), table.max(axis=0), color=colour, alpha=0.1, linewidth=0)
 
 
 def against_time(axes: Axes, title: str) -> None:

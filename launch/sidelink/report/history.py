@@ -12,6 +12,7 @@ from sidelink_shared.errors import InputError
 Floats = NDArray[np.float64]
 
 _MOST_POINTS = 500  # on a curve
+_OPTIONAL = ("bytes", "wasted_j", "wasted_s", "samples_sent")  # runs of format 1 lack them
 
 
 @dataclass(frozen=True)
@@ -24,14 +25,22 @@ class History:
     accuracy: Floats
     loss: Floats
     train_loss: Floats  # of the weights that the round ended with; for a user's own app, as it reported it
+    energy_j: Floats
+    bytes: Floats
+    wasted_j: Floats
+    wasted_s: Floats
+    samples_sent: Floats
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        rows = run.rounds[: run.summary["rounds_done"] + 1]
+        path, rounds = run.folder / "rounds.csv", run.summary["rounds_done"]
+        rows = [dict.fromkeys(_OPTIONAL) | row for row in run.rounds[: rounds + 1]]
         try:
             columns = {name: np.array([row[name] for row in rows], float) for name in cls.__dataclass_fields__}
         except KeyError as error:
-            raise InputError(f"{run.folder / 'rounds.csv'}: not as the run wrote it: no column {error}") from None
+            raise InputError(f"{path}: not as the run wrote it: no column {error}") from None
+        if run.summary["status"] == "complete" and len(rows) <= rounds:
+            raise InputError(f"{path}: not as the run wrote it: {len(rows):,} of its {rounds + 1:,} rows are left")
         if rows and not run.summary.get("compute_is_estimate"):  # devices report the loss of the weights sent to them
             columns["train_loss"] = np.append(columns["train_loss"][1:], np.nan)
         return cls(**columns)
@@ -44,10 +53,17 @@ class History:
         """The modelled time at which each round ended."""
         return self.modelled_s.cumsum()
 
-    def time_to_s(self, accuracy: float) -> float | None:
-        """The modelled time at the end of the first round that scored at least this."""
-        reached = np.flatnonzero(self.accuracy >= accuracy)
-        return float(self.ended_s[reached[0]]) if len(reached) else None
+    def round_reaching(self, accuracy: float, hold: int) -> int | None:
+        """The round that ends the first stretch of `hold` scored rounds in a row at this accuracy or above."""
+        scored = np.flatnonzero(np.isfinite(self.accuracy))
+        hits = np.append(0, (self.accuracy[scored] >= accuracy).cumsum())
+        firsts = np.flatnonzero(hits[hold:] - hits[:-hold] == hold)
+        return int(scored[firsts[0] + hold - 1]) if len(firsts) else None
+
+    def final_accuracy(self, hold: int) -> float | None:
+        """The least of the last `hold` scores."""
+        scores = self.accuracy[np.isfinite(self.accuracy)]
+        return float(scores[-hold:].min()) if len(scores) else None
 
 
 def points(values: Floats) -> NDArray[np.int64]:

@@ -40,9 +40,11 @@ class Page:
     title: str
     facts: Sequence[str]
     warnings: Sequence[str] = ()
+    notes: Sequence[str] = ()
     tiles: Sequence[Tile] = ()
     sections: Sequence[Chart | Table | None] = ()  # None where there is nothing to show
     listings: dict[str, str] = field(default_factory=dict)  # files shown as they are, by title
+    paper_figures: Sequence[Chart] = ()  # saved with the figures, and not shown
 
 
 def write(page: Page, path: Path, figures: bool) -> None:
@@ -56,12 +58,13 @@ def write(page: Page, path: Path, figures: bool) -> None:
     )
     templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
     sections = list(filter(None, page.sections))
-    files.write_text(path, templates.get_template("page.html").render(page=page, sections=sections, most=_MOST_ROWS))
-    if figures:
-        (folder := figures_folder(path)).mkdir(exist_ok=True)
-        for section in sections:
-            if isinstance(section, Chart):
-                section.save(folder)
+    if copies := figures_folder(path) if figures else None:
+        copies.mkdir(exist_ok=True)
+        for chart in page.paper_figures:
+            chart.save(copies)
+    pictures = {section.name: section.svg(copies) for section in sections if isinstance(section, Chart)}
+    template = templates.get_template("page.html")
+    files.write_text(path, template.render(page=page, sections=sections, pictures=pictures, most=_MOST_ROWS))
 
 
 def figures_folder(report: Path) -> Path:

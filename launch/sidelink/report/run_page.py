@@ -10,7 +10,9 @@ from sidelink.report.activity import Activity, read_activity
 from sidelink.report.history import History
 from sidelink.report.page import Page, Table, Tile, scenario_text
 from sidelink.results import Run
-from sidelink.study.results import ESTIMATE, idle_share, read_settings
+from sidelink.study.pooling import read_settings
+from sidelink.study.tables import ESTIMATE
+from sidelink.study.trial import idle_share
 from sidelink_shared.data.files import reading
 
 
@@ -61,8 +63,10 @@ def _warnings(summary: dict[str, Any]) -> list[str]:
     done = text.count(summary["rounds_done"], "round") + (f" of {summary['rounds']:,}" if summary["rounds"] else "")
     if summary["status"] == "failed":
         warnings.append(f"This run failed after {done}: {summary['error']}")
+    elif summary["status"] == "running":
+        warnings.append(f"This run is still running, after {done}.")
     elif summary["status"] != "complete":
-        warnings.append(f"This run is unfinished: it was interrupted after {done}, or is still going.")
+        warnings.append(f"This run is unfinished: it was interrupted after {done}.")
     if summary.get("compute_is_estimate"):
         warnings.append(ESTIMATE)
     if late := summary["late_rounds"]:
@@ -78,8 +82,9 @@ def _tiles(summary: dict[str, Any]) -> list[Tile]:
     origin = "estimated" if summary.get("compute_is_estimate") else "modelled"
     gain = "compute is an estimate" if summary.get("compute_is_estimate") else ""
     if baseline_s and modelled_s and summary["status"] == "complete":
+        exact = summary["format"] > 1 or summary["steady_world"]  # format 1 gave a forecast in any world
         gain = f"{text.number(baseline_s)} s with no offloading"
-        gain += f": gain {baseline_s / modelled_s:.2f}" if summary["steady_world"] else ", in a steady world"
+        gain += f": gain {baseline_s / modelled_s:.2f}" if exact else ", in a steady world"
     idle, rounds = idle_share(summary), text.count(summary["rounds_done"], "round")
     moved = f"with {summary['samples_moved']:,} samples moved"
     return [

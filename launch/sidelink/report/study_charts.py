@@ -8,55 +8,43 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sidelink.report import chart, curves, text, timeline
+from sidelink.report import chart, race, text, timeline
 from sidelink.report.chart import Chart
+from sidelink.study import tables
 from sidelink.study.results import Arm, Study
-from sidelink.study.tables import COLUMNS
+from sidelink.study.tables import COLUMNS, TO_TARGET
 
-Coloured = Sequence[tuple[Arm, str]]
-
-_METHOD_COLOURS = (chart.GREY, chart.RED, chart.ORANGE, chart.GREEN, chart.BLUE)  # in a comparison's order
-_OTHER_MEASURES = ("accuracy", "energy_j", "bytes", "idle_share")
+_GRID_MEASURES = ("modelled_s", "time_to_target_s", "accuracy", "energy_j", "bytes", "idle_share")
 _MOST_TICKS = 8
 _KEY_ROW_IN = 0.22
+_LEGEND_PT = 10
 
 
 def charts(study: Study) -> list[Chart]:
-    finished = [arm for arm in study.arms if arm.complete]
-    if not finished:
+    arms, note = race.shown(study)
+    if not arms:
         return []
-    colours: Sequence[str] = chart.SERIES
-    if study.kind == "comparison":
-        colours = tuple(colour for arm, colour in zip(study.arms, _METHOD_COLOURS, strict=True) if arm.complete)
-    shown, note = finished, ""
-    if len(finished) > len(colours):
-        best = sorted(finished, key=lambda arm: -_mean(arm, "accuracy", 0))[: len(colours)]
-        shown, note = best, f" These are the {len(best)} most accurate of {len(finished):,} rows."
-    if any(len(arm.complete) > 1 for arm in shown):
-        note += " Lines and bars are means; bands and whiskers reach from the lowest seed to the highest."
-    arms = list(zip(shown, colours, strict=False))
-    key_in = _KEY_ROW_IN * math.ceil(len(arms) / _key_columns([arm.label for arm in shown]))
+    several = any(len(arm.complete) > 1 for arm in arms)
+    lines = note + " Lines are medians, and bands reach from the lowest seed to the highest." * several
+    key_in = _KEY_ROW_IN * race.legend_rows(arms, chart.WIDTH_IN, _LEGEND_PT)
     rows_in = timeline.rows_height_in(len(arms))
-    found = [
-        Chart(
-            "comparison",
-            "Accuracy and time",
-            f"All times here are modelled.{note}",
-            partial(_draw_comparison, arms, study.target),
-            max(4.2, 2 * rows_in + 1.6),
-        ),
-        Chart("measures", "Costs", f"Over the whole run.{note}", partial(_draw_measures, arms), rows_in + 0.75),
-    ]
-    if any("loss" in arm.spreads for arm in shown):
+    found = []
+    if study.kind == "sweep" and len(finished := [arm for arm in study.arms if arm.complete]) > 1:
+        found.append(_grid(finished))
+    if study.target is not None:
+        draw = partial(_draw_comparison, arms, study, key_in)
+        caption = f"The dotted line is the target. A pale bar is a miss: it shows what was spent in vain.{lines}"
+        found.append(Chart("comparison", "Accuracy and time", caption, draw, max(4.2, rows_in + 1) + key_in))
+        draw = partial(_draw_measures, arms, study, list(TO_TARGET)[1:])
+        caption = note + " Bars are medians, and dots are the seeds that reached it." * several
+        found.append(Chart("costs", "Costs to the target", caption.strip(), draw, rows_in + 0.5))
+    draw = partial(_draw_measures, arms, study, ["modelled_s", "energy_j", "bytes", "idle_share"])
+    caption = note + " Bars are means, and dots are the seeds." * several
+    found.append(Chart("measures", "Costs of whole runs", caption.strip(), draw, rows_in + 0.5))
+    if any("loss" in arm.spreads for arm in arms):
         draw = partial(_draw_losses, arms, key_in)
-        found.append(Chart("loss", "Loss", f"The global weights after each round.{note}", draw, 3.5 + key_in))
-    if study.kind == "sweep" and len(finished) > 1:
-        found.insert(0, _grid(finished))
+        found.append(Chart("loss", "Loss", f"The global weights after each round.{lines}", draw, 3.5 + key_in))
     return found
-
-
-def _mean(arm: Arm, measure: str, otherwise: float = math.nan) -> float:
-    return arm.spreads[measure].mean if measure in arm.spreads else otherwise
 
 
 def _key_columns(labels: Sequence[str]) -> int:
@@ -64,56 +52,60 @@ def _key_columns(labels: Sequence[str]) -> int:
     return max(1, min(len(labels), int(chart.WIDTH_IN / widest_in)))
 
 
-def _draw_curves(axes: Axes, arms: Coloured, measure: str, title: str) -> None:
-    for arm, colour in arms:
-        curves.over_seeds(axes, arm.histories, measure, colour)
-    curves.against_time(axes, title)
+def _names_in(arms: Sequence[Arm]) -> float:
+    return chart.names_width_in([text.label(arm.label) for arm in arms])
 
 
-def _draw_bars(axes: Axes, arms: Coloured, measure: str, title: str, named: bool = True) -> None:
-    column = COLUMNS[measure]
-    longest = max((arm.spreads[measure].high for arm, _ in arms if measure in arm.spreads), default=0) or 1
-    for row, (arm, colour) in enumerate(arms):
-        words, end = "never" if "accuracy" in arm.spreads else "not reported", 0.0
-        if spread := arm.spreads.get(measure):
-            chart.bars(axes, 0, spread.mean, row - timeline.THICKNESS / 2, timeline.THICKNESS, colour)
-            axes.plot([spread.low, spread.high], [row, row], color=chart.INK, linewidth=1, solid_capstyle="butt")
-            words, end = column.writer(spread.mean)(spread.mean), spread.high
-            words += f" ({spread.seeds} of {len(arm.complete)})" if spread.seeds < len(arm.complete) else ""
+def _figure(arm: Arm, measure: str) -> float:
+    """The median of a cost to the target, or the mean of another measure. NaN if there is none."""
+    if measure in TO_TARGET:
+        return (arm.medians[measure].exact if measure in arm.medians else None) or math.nan
+    return arm.spreads[measure].mean if measure in arm.spreads else math.nan
+
+
+def _draw_bars(axes: Axes, arms: Sequence[Arm], study: Study, measure: str, title: str, named: bool = True) -> None:
+    longest = 0.0
+    for row, arm in enumerate(arms):
+        colour, median = race.colour(row), arm.medians.get(measure)
+        if measure in TO_TARGET:
+            length, words = median.low if median else math.nan, tables.median(arm, measure)
+        else:
+            length, words = _figure(arm, measure), tables.mean(arm, measure).partition("\n")[0]
+        length = length if math.isfinite(length) else 0.0
+        shade = (colour, 0.3) if median and median.exact is None else colour
+        chart.bars(axes, 0, length, row - timeline.THICKNESS / 2, timeline.THICKNESS, shade)
+        seeds = [value for trial in arm.complete if (value := trial.figures(study.goal)[measure])]
+        if len(arm.complete) > 1:
+            axes.plot(seeds, [row] * len(seeds), ".", color=chart.INK, markersize=3)
+        longest = max(longest, end := max([length, *seeds]))
         axes.annotate(words, (end, row), (4, -0.5), textcoords="offset points", va="center", annotation_clip=False)
-    timeline.name_rows(axes, [text.label(arm.label) for arm, _ in arms], named)
-    axes.set(title=title, xlim=(0, 1.25 * longest), xticks=[])
+    timeline.name_rows(axes, [text.label(arm.label) for arm in arms], named)
+    axes.set(title=title, xlim=(0, 1.4 * (longest or 1)), xticks=[])
     axes.spines["bottom"].set_visible(False)
 
 
-def _draw_comparison(arms: Coloured, target: float | None, figure: Figure) -> None:
-    names_in = chart.names_width_in([text.label(arm.label) for arm, _ in arms])
-    if target is None:
-        _draw_bars(chart.panels(figure, left_in=names_in)[0], arms, "modelled_s", "Modelled time (s)")
-        return
-    bars_in = names_in + 2.9
-    (learning,) = chart.panels(figure, right_in=bars_in + 0.2)
-    _draw_curves(learning, arms, "accuracy", "Test accuracy")
-    curves.accuracy_axis(learning)
-    learning.axhline(target, color=chart.MUTED, linewidth=0.8, linestyle=":")
-    total, reach = chart.panels(figure, 2, left_in=chart.WIDTH_IN - 3.1, bottom_in=0.4, gap_in=0.6)
-    _draw_bars(total, arms, "modelled_s", "Modelled time, all rounds (s)")
-    _draw_bars(reach, arms, "time_to_target_s", f"Modelled time to {target * 100:g}% (s)")
+def _draw_comparison(arms: Sequence[Arm], study: Study, key_in: float, figure: Figure) -> None:
+    (learning,) = chart.panels(figure, right_in=_names_in(arms) + 2.6, bottom_in=0.65 + key_in)
+    race.draw_accuracy(learning, arms, study.target)
+    learning.set(title="Test accuracy", xlabel=chart.MODELLED_TIME)
+    spare_in = figure.get_figheight() - 0.35 - 1.6 * timeline.rows_height_in(len(arms))
+    (reach,) = chart.panels(figure, left_in=chart.WIDTH_IN - 2.5, bottom_in=max(0.4 + key_in, spare_in))
+    _draw_bars(reach, arms, study, "time_to_target_s", f"Modelled time to {(study.target or 0) * 100:g}% (s)")
+    race.legend(figure, arms, _LEGEND_PT)
 
 
-def _draw_measures(arms: Coloured, figure: Figure) -> None:
-    left_in = chart.names_width_in([text.label(arm.label) for arm, _ in arms])
-    measures = ("energy_j", "bytes", "idle_share", "measured_s")
-    grid = chart.panels(figure, 1, len(measures), left_in=left_in, bottom_in=0.1, gap_in=0.3)
+def _draw_measures(arms: Sequence[Arm], study: Study, measures: Sequence[str], figure: Figure) -> None:
+    grid = chart.panels(figure, 1, len(measures), left_in=_names_in(arms), bottom_in=0.1, gap_in=0.3)
     for axes, measure in zip(grid, measures, strict=True):
-        _draw_bars(axes, arms, measure, COLUMNS[measure].heading, named=axes is grid[0])
+        _draw_bars(axes, arms, study, measure, COLUMNS[measure].heading, named=axes is grid[0])
 
 
-def _draw_losses(arms: Coloured, key_in: float, figure: Figure) -> None:
-    test, training = chart.panels(figure, 1, 2, bottom_in=0.7 + key_in)
-    _draw_curves(test, arms, "loss", "Test loss")
-    _draw_curves(training, arms, "train_loss", "Training loss")
-    _key(figure, {arm.label: colour for arm, colour in arms})
+def _draw_losses(arms: Sequence[Arm], key_in: float, figure: Figure) -> None:
+    grid = chart.panels(figure, 1, 2, bottom_in=0.7 + key_in)
+    for axes, measure, title in zip(grid, ("loss", "train_loss"), ("Test loss", "Training loss"), strict=True):
+        race.draw(axes, arms, measure)
+        axes.set(title=title, xlabel=chart.MODELLED_TIME)
+    race.legend(figure, arms, _LEGEND_PT)
 
 
 def _key(figure: Figure, colours: dict[str, str]) -> None:
@@ -141,20 +133,23 @@ def _grid(arms: Sequence[Arm]) -> Chart:
 def _draw_grid(
     across: str, ticks: list[str], lines: dict[str, list[Arm]], style: str, key_in: float, figure: Figure
 ) -> None:
-    measures = ("modelled_s", "time_to_target_s", *_OTHER_MEASURES)
     colours = dict(zip(lines, chart.SERIES, strict=False))
-    for axes, measure in zip(chart.panels(figure, 2, 3, bottom_in=0.7 + key_in, gap_in=0.8), measures, strict=True):
+    for axes, measure in zip(
+        chart.panels(figure, 2, 3, bottom_in=0.7 + key_in, gap_in=0.8), _GRID_MEASURES, strict=True
+    ):
         for place, (name, arms) in enumerate(lines.items()):
             spreads = [arm.spreads.get(measure) for arm in arms]
-            figures = [(each.low, each.mean, each.high) if each else (math.nan,) * 3 for each in spreads]
-            low, mean, high = COLUMNS[measure].scale * np.array(figures).T
+            ranges = [(each.low, each.high) if each else (math.nan,) * 2 for each in spreads]
+            low, high = COLUMNS[measure].scale * np.array(ranges).T
+            mean = [COLUMNS[measure].scale * _figure(arm, measure) for arm in arms]
             nudge = 0.3 * (place - (len(lines) - 1) / 2) / len(lines)  # so that equal figures don't hide each other
             x = [ticks.index(text.value(arm.settings[across])) + nudge for arm in arms]
             axes.plot(x, mean, color=colours[name], linestyle=style, marker="o", markersize=5, linewidth=1.5)
             axes.vlines(x, low, high, color=colours[name], linewidth=1)
         named = range(0, len(ticks), math.ceil(len(ticks) / _MOST_TICKS))
         axes.set_xticks(named, [text.label(ticks[tick], max(6, 36 // len(named))) for tick in named])
-        axes.set(title=COLUMNS[measure].heading, xlim=(-0.5, len(ticks) - 0.5))
+        title = "Median time to target (s)" if measure in TO_TARGET else COLUMNS[measure].heading
+        axes.set(title=title, xlim=(-0.5, len(ticks) - 0.5))
         axes.set_xlabel(text.label(across) if axes.get_subplotspec().is_last_row() else "")  # type: ignore[union-attr]
         if measure != "accuracy":
             axes.set_ylim(0, 1.05 * axes.get_ylim()[1])

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sidelink.report import study_charts, text, timeline
+from sidelink.report import paper_charts, study_charts, text, timeline
 from sidelink.report.activity import Activity, read_activity
 from sidelink.report.chart import Chart
 from sidelink.report.page import Page, Table, scenario_text
 from sidelink.results import Run
 from sidelink.study import tables
-from sidelink.study.results import Arm, Study, idle_share, read_settings
+from sidelink.study.pooling import read_settings
+from sidelink.study.results import Arm, Study
+from sidelink.study.trial import idle_share
+from sidelink_shared.errors import InputError
 
 _MOST_TIMELINES = 6
 _MOST_DIFFERENCES = 30
@@ -18,25 +21,35 @@ _MOST_DIFFERENCES = 30
 
 def build(study: Study) -> Page:
     seeds = max(len(arm.trials) for arm in study.arms)
-    header = ["", *(column.heading for column in tables.COLUMNS.values())]
     finished = [arm for arm in study.arms if arm.complete]
     first = next((trial.folder for arm in finished for trial in arm.complete), None)
+    try:
+        timelines, damage = _timelines(finished), []
+    except InputError as error:
+        timelines, damage = [], [f"The timelines are left out. {error}"]
     return Page(
         kind="report" if study.kind == "runs" else study.kind,
         title=study.name,
         facts=[text.count(len(study.runs), "run"), *([text.count(seeds, "seed")] * (seeds > 1)), *study.clocks],
-        warnings=tables.warnings(study),
+        warnings=[*tables.warnings(study), *damage],
+        notes=study.notes,
         sections=[
-            Table("Results", header, tables.in_words(study), " ".join(tables.notes(study)), range(1, len(header))),
+            *map(_table, filter(None, [*tables.grids(study), tables.tuned(study)])),
             _unfinished(study),
             _differences(finished) if study.kind == "runs" else None,
             *study_charts.charts(study),
-            *_timelines(finished),
+            *timelines,
             _events(study),
+            _settings_tried(study),
             _runs(study),
         ],
         listings={"Scenario of the first run": scenario_text(first)} if first else {},
+        paper_figures=paper_charts.charts(study),
     )
+
+
+def _table(grid: tables.Grid) -> Table:
+    return Table(grid.title, grid.header, grid.rows, grid.caption, grid.numbers)
 
 
 def _timelines(arms: Sequence[Arm]) -> list[Chart]:
@@ -87,11 +100,28 @@ def _events(study: Study) -> Table | None:
     return Table("Events", ["", "Seed", "Events"], rows, "Each run's events.csv has the details.") if rows else None
 
 
+def _settings_tried(study: Study) -> Table | None:
+    rows = [
+        [
+            arm.label,
+            text.settings(setting.settings) + "\nchosen" * (setting.settings == arm.tuning.chosen),
+            f"{setting.reached} of {len(setting.trials)}",
+            tables.median(setting, "time_to_target_s"),
+            tables.mean(setting, "accuracy"),
+        ]
+        for arm in study.arms
+        if arm.tuning
+        for setting in arm.grid
+    ]
+    header = ["", "Setting", "Reached", "Median time (s)", "Accuracy (%)"]
+    return Table("Every setting tried", header, rows, "On the tuning seeds.", range(2, 5), True) if rows else None
+
+
 def _runs(study: Study) -> Table:
+    columns = {"time_to_target_s": tables.Column("To target", "s"), **tables.WHOLE_RUN}
     rows = []
     for row in study.runs:
-        figures = [(row[measure], column) for measure, column in tables.COLUMNS.items()]
-        cells = ["-" if amount is None else column.writer(amount)(amount) for amount, column in figures]
+        cells = ["-" if row[measure] is None else column.write(row[measure]) for measure, column in columns.items()]
         rows.append([f"{row['label']}\n{Path(row['folder']).name}", str(row["seed"]), *cells])
-    header = ["", "Seed", *(column.heading for column in tables.COLUMNS.values())]
+    header = ["", "Seed", *(column.heading for column in columns.values())]
     return Table("Every run", header, rows, "", range(1, len(header)), folded=True)

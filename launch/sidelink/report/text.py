@@ -19,6 +19,10 @@ def number(amount: float, like: float | None = None) -> str:
     return f"{amount:,.{max(0, _DIGITS - 1 - math.floor(math.log10(size)))}f}"
 
 
+def ratio(times: float) -> str:
+    return "∞" if times == math.inf else number(times)
+
+
 def percent(share: float, decimals: int = 1) -> str:
     return f"{share:.{decimals}%}"
 

@@ -15,15 +15,31 @@ Kind = Literal["comparison", "sweep", "runs"]
 
 
 class Entry(BaseModel):
-    folder: str  # relative to the study's
+    folder: str  # relative to the study's; identical runs share one
     seed: int
     error: str | None = None  # why the last attempt failed
+
+
+class Setting(BaseModel):
+    """One point of a method's grid, with its runs on the tuning seeds."""
+
+    settings: dict[str, Any]
+    runs: list[Entry]
+
+
+class Tuning(BaseModel):
+    target: float | None
+    hold: int
+    grid: list[Setting]
+    chosen: dict[str, Any]
+    at_end: list[str]  # the numeric keys whose chosen value is the least or the greatest that was tried
 
 
 class Cell(BaseModel):
     label: str
     settings: dict[str, Any]
     runs: list[Entry]
+    tuning: Tuning | None = None
 
 
 class _Versioned(BaseModel):
@@ -34,6 +50,7 @@ class Manifest(_Versioned):
     kind: Kind
     name: str
     target: float | None  # None leaves it to the results
+    hold: int = 1
     notes: list[str] = []
     cells: list[Cell]
 

@@ -1,26 +1,23 @@
-"""Reading a comparison or a sweep: its runs, gathered into rows, with the spread over seeds."""
+"""Reading a comparison or a sweep: its runs, gathered into rows, with their figures over the seeds."""
 
 import math
-import os.path
 import statistics
-import tomllib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from sidelink.report import text
 from sidelink.report.history import History
-from sidelink.results import Row, read_run
-from sidelink.study.manifest import Entry, Kind, Manifest, is_study
-from sidelink_shared.data.files import reading
+from sidelink.results import Row
+from sidelink.study import censored
+from sidelink.study.censored import Bounds, Gain
+from sidelink.study.manifest import Kind, Manifest, Tuning
+from sidelink.study.trial import MEASURES, TO_TARGET, Target, Trial, read_trial
+from sidelink_shared.config.methods import Method
 from sidelink_shared.errors import InputError, RunError
 
-MEASURES = ("modelled_s", "measured_s", "time_to_target_s", "energy_j", "bytes", "idle_share", "accuracy", "loss")
-ESTIMATE = (
-    "Compute time is an estimate: the CPU time of the app's own code on this host, times each device's slowdown. "
-    "Modelled time and energy rest on it."
-)
+GAINS = {"time_gain": "time_to_target_s", "energy_gain": "energy_to_target_j", "bytes_gain": "bytes_to_target"}
 
 _CAUSES_SHOWN = 10
 _TARGET_STEPS = 1000  # a default target is a whole number of thousandths
@@ -28,7 +25,7 @@ _TARGET_STEPS = 1000  # a default target is a whole number of thousandths
 
 @dataclass(frozen=True)
 class Spread:
-    """One measure over the seeds that have it. `sd` is the sample standard deviation, which one seed has none of."""
+    """One measure over the seeds. `sd` is the sample standard deviation, which one seed has none of."""
 
     mean: float
     sd: float | None
@@ -38,32 +35,18 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One run. Only a complete one has a history and figures."""
-
-    folder: Path
-    seed: int
-    status: str  # complete, failed, interrupted or pending
-    error: str | None
-    summary: dict[str, Any]
-    history: History | None
-
-    def figures(self, target: float | None) -> dict[str, float | None]:
-        if self.history is None:
-            return dict.fromkeys(MEASURES)
-        reached_s = None if target is None else self.history.time_to_s(target)
-        known = self.summary | {"time_to_target_s": reached_s, "idle_share": idle_share(self.summary)}
-        return {measure: known[measure] for measure in MEASURES}
-
-
-@dataclass(frozen=True)
 class Arm:
     """A row of the table: one scenario, under each seed."""
 
     label: str
     settings: dict[str, Any]  # what sets it apart from the others
     trials: tuple[Trial, ...]
-    spreads: dict[str, Spread]  # each of MEASURES that a complete run has
+    tuning: Tuning | None = None
+    grid: tuple["Arm", ...] = ()  # each setting that was tried, on the tuning seeds
+    reached: int = 0  # how many seeds did
+    spreads: dict[str, Spread] = field(default_factory=dict)  # of MEASURES; of TO_TARGET only if no seed missed
+    medians: dict[str, Bounds] = field(default_factory=dict)  # of TO_TARGET
+    gains: dict[str, Gain] = field(default_factory=dict)  # of GAINS; the first row has none
 
     @property
     def complete(self) -> list[Trial]:
@@ -73,52 +56,97 @@ class Arm:
     def histories(self) -> list[History]:
         return [trial.history for trial in self.trials if trial.history is not None]
 
+    @property
+    def settled(self) -> list[Trial]:
+        """The runs that reached the target or missed it."""
+        return [trial for trial in self.trials if trial.settled]
+
+    def figures(self) -> Row:
+        row: Row = {}
+        for measure in MEASURES:
+            spread = self.spreads.get(measure)
+            row |= {measure: spread and spread.mean, f"{measure}_sd": spread and spread.sd}
+        for measure in TO_TARGET:
+            median = self.medians.get(measure)
+            row |= {f"{measure}_median": median and median.exact, f"{measure}_at_least": median and _finite(median.low)}
+        for name in GAINS:
+            row |= _gain_columns(name, self.gains.get(name))
+        return row
+
 
 @dataclass(frozen=True)
 class Study:
-    """`table` and `runs` are lists of dicts, which `pandas.DataFrame` accepts."""
+    """`table`, `runs` and `tuning` are lists of dicts, which `pandas.DataFrame` accepts."""
 
     folder: Path
     kind: Kind
     name: str
-    target: float | None  # the accuracy that `time_to_target_s` refers to
+    target: float | None  # the accuracy that the figures "to target" refer to
+    hold: int  # for how many scored rounds in a row
     arms: tuple[Arm, ...]
     notes: tuple[str, ...] = ()
 
     @property
+    def goal(self) -> Target | None:
+        return None if self.target is None else Target(self.target, self.hold)
+
+    @property
     def table(self) -> list[Row]:
-        """A row for each arm: the mean and the standard deviation of each measure."""
-        rows = []
-        for arm in self.arms:
-            reached = arm.spreads.get("time_to_target_s")
-            row = {"label": arm.label, **arm.settings, "seeds": len(arm.trials), "complete": len(arm.complete)}
-            row |= {"target": self.target, "reached": reached.seeds if reached else 0}
-            for measure in MEASURES:
-                spread = arm.spreads.get(measure)
-                row |= {measure: spread and spread.mean, f"{measure}_sd": spread and spread.sd}
-            rows.append(row)
-        return rows
+        """A row for each arm."""
+        return [
+            {"label": arm.label, **settings, "seeds": len(arm.trials), "complete": len(arm.complete)}
+            | {"target": self.target, "hold": self.hold, "reached": arm.reached}
+            | arm.figures()
+            for arm, settings in _aligned(self.arms)
+        ]
 
     @property
     def runs(self) -> list[Row]:
+        goal = self.goal
         return [
-            {"label": arm.label, **arm.settings, "seed": trial.seed, "status": trial.status}
-            | trial.figures(self.target)
+            {"label": arm.label, **settings, "seed": trial.seed, "status": trial.status}
+            | {"round_reached": trial.reached(goal), **trial.figures(goal)}
             | {"error": trial.error, "folder": str(trial.folder)}
-            for arm in self.arms
+            for arm, settings in _aligned(self.arms)
             for trial in arm.trials
         ]
 
     @property
+    def tuning(self) -> list[Row]:
+        """A row for each setting that was tried, with its figures on the tuning seeds."""
+        tried = [(arm, arm.tuning, setting) for arm in self.arms if arm.tuning for setting in arm.grid]
+        shown = ("time_to_target_s_median", "time_to_target_s_at_least", "accuracy")
+        return [
+            {"label": arm.label, **settings, "chosen": setting.settings == tuning.chosen, "seeds": len(setting.trials)}
+            | {"complete": len(setting.complete), "target": tuning.target, "reached": setting.reached}
+            | {key: value for key, value in setting.figures().items() if key in shown}
+            for (arm, tuning, _), (setting, settings) in zip(tried, _aligned([each[2] for each in tried]), strict=True)
+        ]
+
+    @property
+    def methods(self) -> list[Method]:
+        """The rows with the settings that tuning chose, for `compare(methods=...)`. Empty if nothing was tuned."""
+        tuned = any(arm.tuning for arm in self.arms)
+        return [Method(name=arm.label, set=arm.settings) for arm in self.arms if tuned]
+
+    @property
     def unfinished(self) -> list[Row]:
-        return [row for row in self.runs if row["status"] != "complete"]
+        """A tuning run that diverged is not among them: it has shown its setting to be bad."""
+        runs = [(arm, trial) for arm in self.arms for trial in arm.trials if trial.status != "complete"]
+        runs += [(each, trial) for arm in self.arms for each in arm.grid for trial in each.trials if not trial.settled]
+        return [
+            {"label": arm.label, **arm.settings, "seed": trial.seed, "status": trial.status, "error": trial.error}
+            | {"folder": str(trial.folder)}
+            for arm, trial in runs
+        ]
 
     def raise_if_unfinished(self) -> None:
         """A RunError that names the runs and their causes."""
         if failed := self.unfinished:
             causes = [f"{row['label']}, seed {row['seed']}: {row['error'] or row['status']}" for row in failed]
-            causes[_CAUSES_SHOWN:] = ["runs.csv lists the rest"] if causes[_CAUSES_SHOWN:] else []
-            raise RunError("\n  ".join([f"{len(failed):,} of {len(self.runs):,} runs did not finish:", *causes]))
+            causes[_CAUSES_SHOWN:] = ["study.json lists the rest"] if causes[_CAUSES_SHOWN:] else []
+            total = sum(len(each.trials) for arm in self.arms for each in (arm, *arm.grid))
+            raise RunError("\n  ".join([f"{len(failed):,} of {total:,} runs did not finish:", *causes]))
 
     @property
     def summaries(self) -> list[dict[str, Any]]:
@@ -129,91 +157,97 @@ class Study:
         return list(dict.fromkeys(text.clock_name(summary["clock"], summary["speed"]) for summary in self.summaries))
 
 
-Gathered = tuple[str, dict[str, Any], tuple[Trial, ...]]  # an arm before its target is known
-
-
-def read_study(folder: str | Path, target: float | None = None) -> Study:
-    """A comparison's or a sweep's folder. `target` replaces the accuracy that its runs were timed to."""
+def read_study(folder: str | Path, target: float | None = None, hold: int | None = None) -> Study:
+    """A comparison's or a sweep's folder. `target` and `hold` replace those that its runs were timed to."""
+    check_target(target, hold)
     folder = Path(folder)
     manifest = Manifest.read(folder)
-    gathered = [
-        (cell.label, cell.settings, tuple(_trial(folder / entry.folder, entry) for entry in cell.runs))
+    arms = [
+        Arm(cell.label, cell.settings, tuple(read_trial(folder, entry) for entry in cell.runs), cell.tuning)
         for cell in manifest.cells
     ]
-    target, arms = _arms(gathered, target or manifest.target)
-    return Study(folder, manifest.kind, manifest.name, target, arms, tuple(manifest.notes))
+    arms = [replace(arm, grid=_read_grid(folder, arm.label, arm.tuning)) if arm.tuning else arm for arm in arms]
+    hold = hold or manifest.hold
+    target = target or manifest.target or default_target(arms, hold)
+    return Study(folder, manifest.kind, manifest.name, target, hold, scored(arms, target, hold), tuple(manifest.notes))
 
 
-def side_by_side(folders: Sequence[Path], target: float | None) -> Study:
-    """Runs and studies as one: a row for each run, and for each row of a study."""
-    places = [folder.resolve() for folder in folders]
-    parent = Path(os.path.commonpath([place.parent for place in places]))
-    gathered: list[Gathered] = []
-    for folder, place in zip(folders, places, strict=True):
-        name = str(place.relative_to(parent))
-        if is_study(folder):
-            gathered += [(f"{name}: {arm.label}", {}, arm.trials) for arm in read_study(folder).arms]
-        else:
-            read_run(folder)
-            entry = Entry(folder=name, seed=read_settings(folder)["seed"])
-            gathered.append((name, {}, (_trial(folder, entry),)))
-    return Study(parent, "runs", f"{text.count(len(folders), 'folder')} side by side", *_arms(gathered, target))
-
-
-def check_target(target: float | None) -> None:
+def check_target(target: float | None, hold: int | None) -> None:
     if target is not None and not 0 < target <= 1:
         raise InputError(f"target: should be an accuracy above 0 and at most 1, such as 0.85, not {target:g}")
+    if hold is not None and hold < 1:
+        raise InputError(f"hold: should be at least 1 round, not {hold}")
 
 
-def idle_share(summary: Mapping[str, Any]) -> float | None:
-    total_s = summary["idle_device_s"] + summary["busy_device_s"]
-    return summary["idle_device_s"] / total_s if total_s else None
-
-
-def read_settings(folder: Path) -> dict[str, Any]:
-    """A run's scenario by dotted key. It is not validated, so the files that it names need not be here."""
-    with reading(path := folder / "scenario.toml", "TOML file"):
-        return dict(_flat(tomllib.loads(path.read_text(encoding="utf-8-sig")), ""))
-
-
-def _flat(node: Any, key: str) -> Iterator[tuple[str, Any]]:
-    if isinstance(node, list) and node and isinstance(node[0], dict):
-        node = dict(enumerate(node))
-    if isinstance(node, dict):
-        for name, value in node.items():
-            yield from _flat(value, f"{key}.{name}" if key else name)
-    else:
-        yield key, node
-
-
-def _trial(folder: Path, entry: Entry) -> Trial:
-    if not (folder / "summary.json").exists():
-        return Trial(folder, entry.seed, "failed" if entry.error else "pending", entry.error, {}, None)
-    run = read_run(folder)
-    if run.summary["status"] == "complete":
-        return Trial(folder, entry.seed, "complete", None, run.summary, History.of(run))
-    error = run.summary["error"] or entry.error
-    return Trial(folder, entry.seed, "failed" if error else "interrupted", error, run.summary, None)
-
-
-def _arms(gathered: Sequence[Gathered], target: float | None) -> tuple[float | None, tuple[Arm, ...]]:
-    target = target or _default_target(gathered)
-    arms = []
-    for label, settings, trials in gathered:
-        figures = [trial.figures(target) for trial in trials]
-        known = {name: [value for each in figures if (value := each[name]) is not None] for name in MEASURES}
-        arms.append(Arm(label, settings, trials, {name: _spread(values) for name, values in known.items() if values}))
-    return target, tuple(arms)
-
-
-def _default_target(gathered: Sequence[Gathered]) -> float | None:
+def default_target(arms: Iterable[Arm], hold: int) -> float | None:
     """The accuracy that the first row with any ends at, on its worst seed."""
-    for _, _, trials in gathered:
-        if final := [accuracy for trial in trials if (accuracy := trial.figures(None)["accuracy"]) is not None]:
+    for arm in arms:
+        if final := [accuracy for history in arm.histories if (accuracy := history.final_accuracy(hold)) is not None]:
             return min(*final, math.floor(round(min(final) * _TARGET_STEPS, 6)) / _TARGET_STEPS)
     return None
+
+
+def scored(arms: Sequence[Arm], target: float | None, hold: int) -> tuple[Arm, ...]:
+    """The same rows, with their figures for this target."""
+    goal = None if target is None else Target(target, hold)
+    return tuple(_scored(arm, arms[0], goal) for arm in arms)
+
+
+def _scored(arm: Arm, first: Arm, goal: Target | None) -> Arm:
+    reached = sum(trial.reached(goal) is not None for trial in arm.trials)
+    figures = [trial.figures(goal) for trial in arm.trials]
+    measures = [name for name in MEASURES if name not in TO_TARGET or reached == len(arm.settled)]
+    known = {name: [value for each in figures if (value := each[name]) is not None] for name in measures}
+    costs = {name: _costs(arm, name, goal) for name in TO_TARGET}
+    gains = {}
+    for name, measure in GAINS.items() if arm is not first else ():
+        theirs = _costs(first, measure, goal)
+        if pairs := [(theirs[seed], cost) for seed, cost in costs[measure].items() if seed in theirs]:
+            gains[name] = censored.gain(pairs)
+    return replace(
+        arm,
+        reached=reached,
+        spreads={name: _spread(values) for name, values in known.items() if values},
+        medians={name: censored.median(list(by_seed.values())) for name, by_seed in costs.items() if by_seed},
+        gains=gains,
+    )
+
+
+def _costs(arm: Arm, measure: str, goal: Target | None) -> dict[int, Bounds]:
+    return {trial.seed: cost for trial in arm.trials if (cost := trial.cost(measure, goal))}
+
+
+def _read_grid(folder: Path, label: str, tuning: Tuning) -> tuple[Arm, ...]:
+    arms = [
+        Arm(tuning_label(label, each.settings), each.settings, tuple(read_trial(folder, run) for run in each.runs))
+        for each in tuning.grid
+    ]
+    return scored(arms, tuning.target, tuning.hold)
+
+
+def tuning_label(method: str, settings: dict[str, Any]) -> str:
+    return f"tuning {method}, {text.settings(settings)}"
 
 
 def _spread(values: list[float]) -> Spread:
     sd = statistics.stdev(values) if len(values) > 1 else None
     return Spread(statistics.fmean(values), sd, min(values), max(values), len(values))
+
+
+def _aligned(arms: Sequence[Arm]) -> list[tuple[Arm, dict[str, Any]]]:
+    """Each arm with its settings, under the keys of all."""
+    keys = dict.fromkeys(key for arm in arms for key in arm.settings)
+    return [(arm, keys | arm.settings) for arm in arms]
+
+
+def _gain_columns(name: str, gain: Gain | None) -> Row:
+    keys = [name + suffix for suffix in ("", "_at_least", "_at_most", "_ci_low", "_ci_high", "_confidence")]
+    if gain is None:
+        return dict.fromkeys(keys)
+    interval = (gain.interval.low, gain.interval.high, gain.confidence) if gain.pairs > 1 else (None,) * 3
+    return dict(zip(keys, map(_finite, (gain.median.exact, gain.median.low, gain.median.high, *interval)), strict=True))
+
+
+def _finite(amount: float | None) -> float | None:
+    """JSON has no infinity."""
+    return None if amount == math.inf else amount

@@ -1,168 +1,173 @@
 """Carrying out a study: check every cell, run what is not yet done, and write the tables and the report."""
 
 import contextlib
-import fcntl
-import os
 import re
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Self
 
-from sidelink.following import Watcher
 from sidelink.report import write_report
-from sidelink.running import resume, run
-from sidelink.scenarios import ScenarioLike, clock_overrides, load
-from sidelink.study import identity, tables
-from sidelink.study.manifest import Cell, Entry, Kind, Manifest, is_study
-from sidelink.study.results import Study, check_target, read_study
-from sidelink_server.record.folder import claim, read_summary
-from sidelink_shared.config.scenario import ClockName, Scenario
-from sidelink_shared.errors import InputError, SidelinkError
+from sidelink.study import exports, identity, pool
+from sidelink.study.design import Variant
+from sidelink.study.manifest import Cell, Entry, Manifest, is_study
+from sidelink.study.orders import set_aside
+from sidelink.study.results import Study, read_study
+from sidelink.study.tasks import Executor, Narrator, Task
+from sidelink.study.tasks import StudyWatcher as StudyWatcher
+from sidelink.study.trial import read_trial
+from sidelink_server.record.folder import claim, locked
+from sidelink_shared.config.scenario import Scenario
+from sidelink_shared.errors import InputError
 
-MOST_RUNS = 10_000
 _SLUG_LENGTH = 60
 
 
-class StudyWatcher(Watcher):
-    """Subclass this to hear about a study while it goes, and about each of its runs."""
+class Runner:
+    """A study's folder and workers. The folder is taken at the first `run`, so that bad input leaves nothing."""
 
-    def checking(self, label: str) -> None:
-        """A cell's data and code are about to be loaded and checked."""
+    def __init__(
+        self,
+        manifest: Manifest,
+        base: Scenario,
+        out: str | Path | None,
+        watcher: StudyWatcher | None,
+        workers: int | None,
+        cluster: str | None,
+    ) -> None:
+        """`manifest` has the study's rows, as yet without their runs."""
+        if workers is not None and workers < 1:
+            raise InputError(f"workers: should be at least 1, not {workers}")
+        if workers and cluster:
+            raise InputError("workers: counts processes on this machine; a cluster has its own, so give only one")
+        self.manifest, self._workers, self._cluster = manifest, workers, cluster
+        self.folder = _default_folder(manifest, base) if out is None else Path(out)
+        self._watcher, self._checker = watcher or StudyWatcher(), identity.Checker()
+        self._exits = contextlib.ExitStack()
+        self._pool = self._exits.enter_context(contextlib.closing(pool.Pool()))
+        self._executor: Executor | None = None
+        self._taken = False
 
-    def planned(self, folder: Path, runs: int, done: int) -> None:
-        """Every cell is valid. The study holds this many runs, of which `done` will be skipped."""
+    def __enter__(self) -> Self:
+        if self._cluster is None and not is_study(self.folder):
+            self._pool.warm_up()
+        return self
 
-    def run_began(self, label: str, seed: int) -> None:
-        """The next run starts or resumes."""
+    def __exit__(self, *error: object) -> None:
+        self._pool.close()  # before the folder is let go
+        self._exits.close()
 
-    def run_ended(self, error: str | None) -> None:
-        """It is complete, or it failed and the study goes on."""
+    def check(self, variants: Iterable[Variant]) -> None:
+        for variant in variants:
+            self._watcher.checking(variant.label)
+            self._inputs(variant)
 
+    def run(self, variants: Sequence[Variant], shelf: str) -> list[Cell]:
+        """Make their runs under `shelf`/, without making them rows of the table."""
+        self.check(variants)
+        cells, tasks = self._plan(variants, shelf)
+        self._execute(cells, tasks)
+        return cells
 
-@dataclass(frozen=True)
-class Variant:
-    """A cell to run: a scenario for each seed."""
-
-    label: str
-    settings: dict[str, Any]
-    scenarios: list[Scenario]
-
-
-@dataclass(frozen=True)
-class Design:
-    kind: Kind
-    source: ScenarioLike
-    base: Scenario
-    variants: Sequence[Variant]
-    target: float | None
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return Path(self.source).stem if isinstance(self.source, str | Path) else "scenario"
-
-
-def load_base(
-    source: ScenarioLike, overrides: Mapping[str, Any] | None, clock: ClockName | None, speed: float | None
-) -> Scenario:
-    """The clock is virtual unless the call asks for another, or for a speed."""
-    asked = {**(overrides or {}), **clock_overrides(clock, speed)}
-    return load(source, {"runtime.clock": "emulated" if "runtime.speed" in asked else "virtual"} | asked)
-
-
-def check_size(cells: int, seeds: int) -> None:
-    if seeds < 1:
-        raise InputError(f"seeds: should be at least 1, not {seeds}")
-    if cells * seeds > MOST_RUNS:
-        raise InputError(f"{cells:,} cells of {seeds:,} seeds are past the limit of {MOST_RUNS:,} runs in a study")
-
-
-def reseeded(scenario: Scenario, seeds: int) -> list[Scenario]:
-    return [load(scenario, {"seed": scenario.seed + step}) for step in range(seeds)]
-
-
-def conduct(design: Design, out: str | Path | None, report: bool, watcher: StudyWatcher | None) -> Study:
-    check_target(design.target)
-    watcher = watcher or StudyWatcher()
-    keys = list(design.variants[0].settings)
-    folder = Path("runs", f"{design.kind}-{_slug(design.name)}-{identity.digest(design.base, keys)}")
-    folder = folder if out is None else Path(out)
-    cells = [_checked(variant, watcher) for variant in design.variants]
-    manifest = Manifest(kind=design.kind, name=design.name, target=design.target, notes=design.notes, cells=cells)
-    with _taken(folder, manifest):
-        manifest.write(folder)
-        left = [
-            (cell.label, entry, scenario)
-            for cell, variant in zip(cells, design.variants, strict=True)
-            for entry, scenario in zip(cell.runs, variant.scenarios, strict=True)
-            if _status(folder / entry.folder) != "complete"
-        ]
-        total = sum(len(cell.runs) for cell in cells)
-        watcher.planned(folder, total, total - len(left))
-        for label, entry, scenario in left:
-            watcher.run_began(label, entry.seed)
-            entry.error = _attempt(scenario, folder / entry.folder, watcher)
-            if entry.error:
-                manifest.write(folder)
-            watcher.run_ended(entry.error)
-        tables.write_csv_files(study := read_study(folder))
+    def finish(self, variants: Sequence[Variant], report: bool) -> Study:
+        """Run the rows of the table, and write it."""
+        self.check(variants)
+        self.manifest.cells, tasks = self._plan(variants, "runs")
+        self.manifest.write(self.folder)
+        self._execute(self.manifest.cells, tasks)
+        self._pool.close()
+        exports.write_files(study := read_study(self.folder))
         if report:
-            write_report(folder, figures=True)
-    return study
+            write_report(self.folder, figures=True)
+        return study
 
-
-def _checked(variant: Variant, watcher: StudyWatcher) -> Cell:
-    watcher.checking(variant.label)
-    try:
-        inputs = identity.check_inputs(variant.scenarios[0])
-    except InputError as error:
-        raise InputError(f"{variant.label}: {error}") from None
-    runs = [
-        Entry(folder=f"runs/{_slug(variant.label)}-seed{each.seed}-{identity.digest(each, inputs)}", seed=each.seed)
-        for each in variant.scenarios
-    ]
-    return Cell(label=variant.label, settings=variant.settings, runs=runs)
-
-
-@contextlib.contextmanager
-def _taken(folder: Path, manifest: Manifest) -> Iterator[None]:
-    """Hold a new folder, or the one that the same kind of study over the same keys left."""
-    if not is_study(folder):
-        claim(folder)
-    elif _subject(Manifest.read(folder)) != _subject(manifest):
-        raise InputError(f"{folder}: holds another study, whose results would be replaced; choose a new folder")
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
+    def _inputs(self, variant: Variant) -> str:
+        scenario = variant.scenarios[0]
+        if self._cluster is not None and scenario.runtime.clock != "virtual":
+            raise InputError(f"cluster: runs on the {scenario.runtime.clock} clock are timed here, one at a time")
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{folder}: this study is still going") from None
-        yield
-    finally:
-        os.close(descriptor)
+            return self._checker.check(scenario)
+        except InputError as error:
+            raise InputError(f"{variant.label}: {error}") from None
+
+    def _plan(self, variants: Sequence[Variant], shelf: str) -> tuple[list[Cell], list[Task]]:
+        """A run's folder ends with its digest, by which it is found again under any label."""
+        self._take_folder()
+        known = {path.name.rpartition("-")[2]: path for path in sorted(self.folder.glob(f"{shelf}/*-*"))}
+        cells, tasks = [], dict[str, Task]()
+        for variant in variants:
+            inputs, entries = self._inputs(variant), []
+            for scenario in variant.scenarios:
+                digest = identity.digest(identity.effective(scenario), inputs)
+                name = f"{_slug(variant.label)}-seed{scenario.seed}-{digest}"
+                task = tasks.setdefault(
+                    digest, Task(variant.label, scenario, known.get(digest, self.folder / shelf / name))
+                )
+                entries.append(Entry(folder=f"{shelf}/{task.folder.name}", seed=scenario.seed))
+            cells.append(Cell(label=variant.label, settings=variant.settings, runs=entries, tuning=variant.tuning))
+        return cells, list(tasks.values())
+
+    def _execute(self, cells: Sequence[Cell], tasks: Sequence[Task]) -> None:
+        left = [task for task in tasks if not self._is_done(task)]
+        self._watcher.planned(self.folder, len(tasks), len(tasks) - len(left))
+        if not left:
+            return
+        narrator = Narrator(left, self._watcher)
+        with contextlib.closing(self._connect().run(left)) as progress:
+            for news in progress:
+                if errors := {task.folder: task.error for task in news if task.error}:
+                    for entry in (entry for cell in cells for entry in cell.runs):
+                        entry.error = errors.get(self.folder / entry.folder, entry.error)
+                    self.manifest.write(self.folder)
+                narrator.tell(news)
+
+    def _is_done(self, task: Task) -> bool:
+        """A folder that can't be resumed is set aside, and its run is made anew."""
+        trial = read_trial(task.folder.parent, Entry(folder=task.folder.name, seed=task.scenario.seed))
+        if trial.status == "running":  # `resume` waits a little, and then says so
+            return False
+        resumable = trial.status in ("interrupted", "failed") and not task.scenario.app and self._cluster is None
+        if task.folder.exists() and not (trial.settled or resumable):
+            set_aside(task.folder)
+        return trial.settled
+
+    def _connect(self) -> Executor:
+        if self._cluster is None:
+            self._pool.size = self._workers or pool.workers_for(self._checker.data_bytes)
+            return self._pool
+        if self._executor is None:
+            from sidelink.study.cluster import connect
+
+            self._executor = self._exits.enter_context(connect(self._cluster, self._watcher))
+        return self._executor
+
+    def _take_folder(self) -> None:
+        """Hold a new folder, or the one that the same kind of study of the same scenario left."""
+        if self._taken:
+            return
+        if not is_study(self.folder):
+            claim(self.folder)
+        elif _subject(Manifest.read(self.folder)) != _subject(self.manifest):
+            raise InputError(
+                f"{self.folder}: holds another study, whose results would be replaced; choose a new folder"
+            )
+        try:
+            self._exits.enter_context(locked(self.folder))
+        except InputError:
+            raise InputError(f"{self.folder}: this study is still going") from None
+        self._taken = True
+        if not is_study(self.folder):
+            self.manifest.write(self.folder)
 
 
-def _subject(manifest: Manifest) -> tuple[str, str, set[str]]:
-    return manifest.kind, manifest.name, {key for cell in manifest.cells for key in cell.settings}
+def _subject(manifest: Manifest) -> tuple[str, str, list[str]]:
+    """A sweep is over certain keys. A comparison may gain and lose methods."""
+    keys = {key for cell in manifest.cells for key in cell.settings} if manifest.kind == "sweep" else ()
+    return manifest.kind, manifest.name, sorted(keys)
 
 
-def _status(folder: Path) -> str | None:
-    return read_summary(folder)["status"] if (folder / "summary.json").exists() else None
-
-
-def _attempt(scenario: Scenario, folder: Path, watcher: Watcher) -> str | None:
-    """Run or resume, and return the cause if that fails."""
-    try:
-        if _status(folder) and not scenario.app:
-            resume(folder, report=False, watcher=watcher)
-        else:
-            shutil.rmtree(folder, ignore_errors=True)  # what is left of a run that cannot be resumed
-            run(scenario, out=folder, report=False, watcher=watcher)
-    except SidelinkError as error:
-        return str(error).partition("\n")[0]
-    return None
+def _default_folder(manifest: Manifest, base: Scenario) -> Path:
+    digest = identity.digest(base.model_copy(update={"methods": ()}), _subject(manifest))
+    return Path("runs", f"{manifest.kind}-{_slug(manifest.name)}-{digest}")
 
 
 def _slug(label: str) -> str:

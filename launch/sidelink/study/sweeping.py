@@ -1,20 +1,20 @@
 """A grid of runs over any of the scenario's keys."""
 
-import itertools
 import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from sidelink.app_setup import app_overrides
 from sidelink.report import text
-from sidelink.scenarios import ScenarioLike, load
-from sidelink.study import identity
+from sidelink.scenarios import ScenarioLike
+from sidelink.study import design, identity
+from sidelink.study.design import Variant
+from sidelink.study.manifest import Cell, Manifest
 from sidelink.study.results import Study
-from sidelink.study.runner import Design, StudyWatcher, Variant, check_size, conduct, load_base, reseeded
-from sidelink_shared.config.scenario import ClockName
+from sidelink.study.runner import Runner, StudyWatcher
+from sidelink_shared.config.methods import plain
+from sidelink_shared.config.scenario import ClockName, Scenario
 from sidelink_shared.config.scenario_file import parse_value
 from sidelink_shared.errors import InputError
 
@@ -25,36 +25,48 @@ def sweep(
     *,
     seeds: int = 1,
     target: float | None = None,
+    hold: int | None = None,
     overrides: Mapping[str, Any] | None = None,
     app: str | Path | None = None,
     clock: ClockName | None = None,
     speed: float | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
     out: str | Path | None = None,
     report: bool = True,
     watcher: StudyWatcher | None = None,
 ) -> Study:
     """Run every combination of `vary`, such as {"d2d.policy": ["off", "mix"]}, under each seed.
 
-    The clock is virtual unless told otherwise. Runs that are done are skipped, and one that fails stops no other: see
-    `Study.unfinished`. `target` is the accuracy to time, by default the one that the first cell ends at.
-    `app` is the folder of a Flower project, as in `run`.
+    Runs that are done are skipped, and one that fails stops no other: see `Study.unfinished`. `app` is the folder of
+    a Flower project, as in `run`. The other options are those of `compare`.
     """
     grid = {key: _values(key, values) for key, values in (vary or {}).items()}
-    check_size(math.prod(map(len, grid.values())), seeds)
-    base = load_base(scenario, {**app_overrides(app), **(overrides or {})}, clock, speed)
+    design.check_size(math.prod(map(len, grid.values())), seeds)
+    base = design.load_base(scenario, {**app_overrides(app), **(overrides or {})}, clock, speed, target, hold)
+    variants = _variants(base, grid, seeds)
+    first = variants[0].scenarios[0].training
+    manifest = Manifest(
+        kind="sweep",
+        name=design.name_of(scenario),
+        target=target or first.target_accuracy,
+        hold=hold or first.target_rounds,
+        cells=[Cell(label=variant.label, settings=variant.settings, runs=[]) for variant in variants],
+    )
+    with Runner(manifest, base, out, watcher, workers, cluster) as runner:
+        return runner.finish(variants, report)
+
+
+def _variants(base: Scenario, grid: Mapping[str, list[Any]], seeds: int) -> list[Variant]:
     variants, seen = [], dict[str, str]()
-    for values in itertools.product(*grid.values()):
-        settings = dict(zip(grid, values, strict=True))
+    for settings in design.combinations(grid):
         label = text.settings(settings) or "as written"
-        try:
-            scenarios = reseeded(load(base, settings), seeds)
-        except InputError as error:
-            raise InputError(f"{label}: {str(error).removeprefix('scenario: ')}") from None
-        if (same := identity.digest(scenarios[0])) in seen:
+        scenario = design.changed(base, label, settings)
+        if (same := identity.digest(scenario)) in seen:
             raise InputError(f"vary: {seen[same]} and {label} are the same scenario")
         seen[same] = label
-        variants.append(Variant(label, settings, scenarios))
-    return conduct(Design("sweep", scenario, base, variants, target), out, report, watcher)
+        variants.append(Variant(label, settings, design.reseeded(scenario, range(seeds))))
+    return variants
 
 
 def parse_vary(options: Iterable[str]) -> dict[str, list[Any]]:
@@ -73,9 +85,8 @@ def parse_vary(options: Iterable[str]) -> dict[str, list[Any]]:
 
 
 def _values(key: str, values: Iterable[Any]) -> list[Any]:
-    """As plain Python values, though they came as NumPy's or as paths."""
     if key == "seed":
         raise InputError("vary: seed: use --seeds, which gives the spread over them")
     if isinstance(values, str) or not isinstance(values, Iterable) or not (listed := list(values)):
         raise InputError(f"vary: {key}: should be a list of one or more values")
-    return to_jsonable_python(listed, fallback=lambda value: value.tolist() if hasattr(value, "tolist") else str(value))
+    return plain(listed)
