@@ -3,6 +3,7 @@
 import numpy as np
 
 from sidelink_shared.config import fleet, scenario_file
+from sidelink_shared.data.samples import Samples
 from sidelink_shared.data.split import load_split
 from sidelink_shared.learning.models import build_model, prepare
 
@@ -14,6 +15,17 @@ def scenario_in(folder, devices=({"count": 2},), **sections):
 
 def split_of(scenario):
     return load_split(scenario, fleet.devices(scenario))
+
+
+def load(folder, name, text=None, devices=({"count": 2},), **data):
+    if text is not None:
+        (folder / name).write_text(text, encoding="utf-8", newline="")
+    return split_of(scenario_in(folder, devices, data={"source": name, **data}))
+
+
+def everything(split):
+    joined = Samples.join([*split.shards, split.test])
+    return joined[joined.rows.argsort()]
 
 
 def trained_accuracy(scenario):

@@ -2,29 +2,17 @@
 
 import io
 import zipfile
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from data_helpers import scenario_in, split_of, trained_accuracy
+from data_helpers import everything, load, scenario_in, trained_accuracy
 from sidelink_shared.config import limits
 from sidelink_shared.data.device_file import read_device_file, write_device_file
 from sidelink_shared.data.samples import Samples
 from sidelink_shared.errors import InputError
 
 CLEAN = "mass,length,label\n1.5,1200,cat\n-2.25,3400,dog\n0.5,560,cat\n4,78,dog\n7,9,cat\n"
-
-
-def load(folder, name, text=None, devices=({"count": 2},), **data):
-    if text is not None:
-        (folder / name).write_text(text, encoding="utf-8", newline="")
-    return split_of(scenario_in(folder, devices, data={"source": name, **data}))
-
-
-def everything(split):
-    joined = Samples.join([*split.shards, split.test])
-    return joined[joined.rows.argsort()]
 
 
 def write_csv(path, x, labels):
@@ -45,6 +33,10 @@ def same(one, other):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n\r\n"),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "   "),
+        CLEAN.replace(",", ", ").replace("\n", "\r"),
+        CLEAN.replace("0.5,", "mass,length,label\n0.5,") + "Total,5247,\n",
+        "".join(f"{n or '...1'},{n - 1 if n else 'Unnamed: 0.1'},{row}\n" for n, row in enumerate(CLEAN.splitlines())),
         CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
         "My pets, 2024,,\n,,\n" + CLEAN.replace("mass,length,label", " Mass , LENGTH ,Label,,"),
         CLEAN.replace("3400", '"3,400"').replace("-2.25", "\N{MINUS SIGN}2.25").replace("0.5", "50%"),
@@ -65,10 +57,18 @@ def test_a_csv_gives_the_same_samples_however_it_was_saved(tmp_path, text):
         ("", "it is empty"),
         (CLEAN.replace("label", "kind"), "column named 'label' .data.label_column.; it begins 'mass,length,kind'"),
         (CLEAN.replace("3400", "long"), "line 3: length: 'long' is not a number.*ignore_columns"),
-        (CLEAN.replace("3400", ""), "line 3: length: no value"),
-        (CLEAN.replace("3400", "nan"), "line 3: length: 'nan' is not a number"),
         (CLEAN.replace("3400", "1e300"), "too large for float32"),
-        (CLEAN.replace("3400,dog", "3400,"), "line 3: label: no label"),
+        (CLEAN.replace("3400", "inf"), "line 3: length: 'inf' is not a number"),
+        (CLEAN.replace("3400", "#DIV/0!"), "line 3: length: '#DIV/0!' is not a number"),
+        (CLEAN.replace("3400,dog", '3400,"dog'), "line 3: a quote is left open"),
+        (CLEAN.replace(",dog", ',"dog'), "line 3: a quote is left open"),
+        ("Pets\n\n" + CLEAN.replace("1200,cat", '1200,"big\ncat"').replace("78", "7B"), "line 8: length: '7B'"),
+        (CLEAN.replace("1200,cat", '1200,"big\ncat"').replace("9,cat", '9,"cat'), "line 7: a quote is left open"),
+        (CLEAN.replace("560", "5\x0060"), "line 4: holds NUL bytes"),
+        ("a,label\n" + "".join(f"${n}.50,{n % 2}\n" for n in range(30)), "line 2: a: '.0.50' is not a number"),
+        ("a,label\n" + "".join(f"{n},{n % 30}.5\n" for n in range(300)), "30 labels .* look like measurements"),
+        ("a,label\n" + "".join(f"{n},{n * 977}\n" for n in range(50)), "look like measurements"),
+        (CLEAN.split("\n", 1)[1], "set data.header = false"),
         (CLEAN.replace("3400", "3,400"), "line 3: 4 cells, but the header has 3"),
         (CLEAN.replace("length", "mass"), "two columns are named 'mass'"),
         (CLEAN.replace("dog", "cat"), "at least two"),
@@ -169,7 +169,7 @@ def test_a_bad_npz_is_explained(tmp_path, changed, message):
     ],
 )
 def test_an_oversized_npz_is_refused_from_its_header(tmp_path, monkeypatch, shape, message):
-    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=2 << 30))
+    monkeypatch.setattr("sidelink_shared.system.host.available_bytes", lambda: 2 << 30)
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, {"descr": "|u1", "fortran_order": False, "shape": shape})
     with zipfile.ZipFile(tmp_path / "d.npz", "w") as archive:

@@ -101,7 +101,8 @@ def test_cifar_is_read_from_its_binary_release_packed_or_not(tmp_path):
 
 
 @pytest.mark.parametrize("contents", [b"", b"<html>", idx(IMAGES)[:-1], idx(IMAGES)[:9]])
-def test_a_damaged_idx_file_is_named(tmp_path, contents):
+def test_a_damaged_idx_file_is_named(tmp_path, monkeypatch, contents):
+    monkeypatch.setitem(sys.modules, "torchvision", None)  # so that the other files can't be downloaded
     (tmp_path / "train-images-idx3-ubyte").write_bytes(contents)
     with pytest.raises(InputError, match="train-images-idx3-ubyte: not a readable IDX file"):
         load(tmp_path, "KMNIST")
@@ -127,7 +128,7 @@ def mirror(tmp_path, monkeypatch):
     for name, contents in files.items():
         (folder / name).write_bytes(contents)
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}/"
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(datasets.KMNIST, "mirrors", [f"{address}absent/", address])

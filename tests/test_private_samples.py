@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from data_helpers import scenario_in, split_of
+from data_helpers import load, scenario_in, split_of
 from sidelink_shared.config import fleet
 from sidelink_shared.data import digests
 from sidelink_shared.data.device_file import read_device_file, write_device_file
@@ -55,6 +55,23 @@ def test_a_shard_file_and_the_owner_s_own_file_give_the_same_answer(tmp_path, sp
     for name in ("shard.npz", "ward.csv"):
         own = read_device_file(tmp_path / name, split.shape, 10**7)
         assert np.array_equal(private_mask(spec, own), private_mask(spec, split.shards[0]))
+
+
+def test_no_choice_of_columns_or_other_rows_changes_a_row_s_digest(tmp_path):
+    rows = [f"{n % 7},{'' if n % 9 == 0 else n / 8},{'abc'[n % 3]},{n % 2},{n % 5}" for n in range(60)]
+    whole = "\n".join(["user,a,job,label,other", *rows])
+    found = []
+    for text, data in [
+        (whole, {}),
+        (whole, {"ignore_columns": ["a"], "label_column": "other", "text_columns": ["label"]}),
+        (whole + "\n1,NA,pilot,0,1" * 9, {"partition": "column", "partition_column": "user"}),
+        (whole.replace(",", ";").replace(".", ","), {"scale": "off"}),
+    ]:
+        split = load(tmp_path, "d.csv", text, **data)
+        parts = [*split.shards, split.test]
+        order = np.concatenate([part.rows for part in parts]).argsort()
+        found.append(np.concatenate([part.digests for part in parts])[order][:60].tolist())
+    assert found == [found[0]] * 4 and len(set(found[0])) == 60
 
 
 def test_the_stated_share_is_a_cap_and_copies_stay_together(spec):

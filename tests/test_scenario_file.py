@@ -8,7 +8,9 @@ import pytest
 
 from data_helpers import scenario_in
 from sidelink_shared.config import fleet, limits, scenario_file
-from sidelink_shared.config.scenario import Section
+from sidelink_shared.config.data import TraceFile
+from sidelink_shared.config.scenario import Section, Spells
+from sidelink_shared.data.intervals import read_intervals
 from sidelink_shared.errors import InputError
 
 DEVICE = '[[devices]]\nname = "a"\nclock_hz = 1e9\n'
@@ -76,6 +78,8 @@ def test_overrides_reach_groups_by_name_number_or_star(tmp_path):
         FLEET.replace(",", ";").replace(".", ",").replace("2600000000", "2.600.000.000").replace("\n", "\r\n"),
         "\ufeffOur lab\n\n" + FLEET.replace("clock_hz", "Clock (Hz)").replace("0.25", "25%").replace("false", "No"),
         FLEET.replace("y_m\n", "y_m,Notes\n").replace(",4\n", ',4,"new, fast"\n,,,\n').replace("slow,2", "slow,2.0"),
+        FLEET + "Total,3,4100000000,0.25,,-3.5,4\n",
+        "".join(f"{n - 1 if n else ''},{line}\n" for n, line in enumerate(FLEET.splitlines())),
     ],
 )
 def test_a_fleet_table_equals_the_same_groups_in_toml(tmp_path, table):
@@ -105,6 +109,11 @@ def test_a_fleet_table_s_lists_paths_and_overrides(tmp_path):
         (FLEET.replace("false", "maybe"), "line 2: uses_edge: should be a valid boolean"),
         (FLEET.replace(",4\n", ",\n"), "line 3: give both x_m and y_m"),
         (FLEET.replace("x_m", "count"), "two columns are named count"),
+        (FLEET.replace("private_fraction", ""), "line 1: the column that holds '0.25' has no name"),
+        (FLEET.replace("name", ""), "line 1: the column that holds 'slow' has no name"),
+        (FLEET.replace("0.25", "NA"), "line 2: private_fraction: 'NA' is not a number"),
+        (FLEET + ",3,4.1e9\n", "line 4: this row looks like totals"),
+        ('name,clock_hz,notes\na,1,"old\nb,2,ok\n', "line 2: a quote is left open"),
         ("name,clock_hz\n", "no devices"),
         ("speed\n1\n", "no header with a column named clock_hz"),
         pytest.param("clock_hz\n" + "1\n" * 5001, "past the limit of 5,000 devices", id="too many"),
@@ -113,6 +122,35 @@ def test_a_fleet_table_s_lists_paths_and_overrides(tmp_path):
 def test_a_bad_fleet_table_is_explained(tmp_path, table, message):
     with pytest.raises(InputError, match=f"phones.csv.*{re.escape(message)}"):
         read_fleet(tmp_path, table)
+
+
+def test_a_fleet_table_takes_real_names_traces_and_availability(tmp_path):
+    table = (
+        "name,clock_hz,lends_to,downlink_trace,downlink_trace_unit,availability,online_s,offline_s\n"
+        '"Moto G (5G, 2022)",1,,{device}.log,kbps,on.csv\n'
+        'Galaxy S21+ SM-G996B/DS,2,"Moto G (5G, 2022)",t.up,,,60,30\n'
+    )
+    moto, galaxy = fleet.devices(read_fleet(tmp_path, table, "devices.1.downlink_trace.column=uplink"))
+    assert (galaxy.name, galaxy.lends_to) == ("Galaxy S21+ SM-G996B-DS-0", ("Moto G (5G, 2022)-0",))
+    assert moto.downlink_trace == TraceFile(path=tmp_path / "Moto G (5G, 2022)-0.log", unit="kbps")
+    assert galaxy.downlink_trace == TraceFile(path=tmp_path / "t.up", column="uplink")
+    assert (moto.availability, galaxy.availability) == (tmp_path / "on.csv", Spells(online_s=60, offline_s=30))
+
+
+def test_online_intervals_are_for_a_device_its_group_or_all(tmp_path):
+    path = tmp_path / "on.csv"
+    path.write_text("Device;Start (s);End (s)\na-0;20;30,5\na;0;10\n;8;12\nb-1;5;5\n")
+    assert read_intervals(path, "a-0") == ((0, 12), (20, 30.5))
+    assert read_intervals(path, "b-1") == ((8, 12),)
+    for text, message in [
+        ("device,start_s,end_s\na,0,1\n", "no row is for b-0"),
+        ("start_s,end_s\n0,1\n5,4\n", "line 3: end_s is before start_s"),
+        ("start_s,end_s\n0,\n", "line 2: give both"),
+        ("phone,start_s,end_s\na,0,1\n", "name the column device"),
+    ]:
+        path.write_text(text)
+        with pytest.raises(InputError, match=message):
+            read_intervals(path, "b-0")
 
 
 def test_drawn_values_follow_their_distributions_and_the_seed(tmp_path):

@@ -1,9 +1,9 @@
 """The keys that name users' files of samples and bandwidths."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import Discriminator, Field, Tag, model_validator
 
 from sidelink_shared.config.fields import Count, Number, Positive, Section, Whole
 
@@ -20,14 +20,23 @@ class Data(Section):
     source: str = "mnist"
     root: Path | None = None
     task: Literal["parity", "classes"] = "classes"
-    partition: Literal["labels", "dirichlet", "iid"] = "iid"
+    partition: Literal["labels", "dirichlet", "iid", "column"] = "iid"
+    partition_column: Column | None = None
     labels_per_device: Count = 2
     dirichlet_alpha: Positive = 0.5
-    label_column: str = "label"
-    ignore_columns: tuple[str, ...] = ()
-    scale: Literal["auto", "standard", "off"] = "auto"
+    header: bool = True
+    label_column: Column = "label"
+    ignore_columns: tuple[Column, ...] = ()
+    text_columns: tuple[Column, ...] = ()
+    scale: Literal["auto", "standard", "plain", "off"] = "auto"
     test_fraction: Annotated[Number, Field(gt=0, lt=1)] = 0.2
     bits_per_sample: Positive | None = None
+
+    @model_validator(mode="after")
+    def _users_are_named(self) -> Self:
+        if self.partition == "column" and self.partition_column is None:
+            raise ValueError('partition = "column" needs partition_column, the column that says whose each row is')
+        return self
 
 
 class TraceFile(Section):

@@ -15,7 +15,8 @@ NonNegative = Annotated[Number, Field(ge=0, le=1e18)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Count = Annotated[Whole, Field(ge=1)]
 Metres = Annotated[Number, Field(ge=-1e7, le=1e7)]
-Name = Annotated[str, Field(pattern=r"^\w[\w .+-]{0,63}$")]
+# Names become those of files and folders, so they hold no slash.
+Name = Annotated[str, Field(pattern=r"^\w[\w .,+#&'\"()\[\]\u2019\u201d\u2013\u2122\u00ae\uff08\uff09-]{0,63}$")]
 
 
 def named_or_own(*names: str) -> AfterValidator:

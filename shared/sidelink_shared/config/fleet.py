@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sidelink_shared import seeds
-from sidelink_shared.config.data import TraceSource
+from sidelink_shared.config.data import TraceFile, TraceSource, trace_path, with_trace_path
 from sidelink_shared.config.fields import Distribution
 from sidelink_shared.config.scenario import Availability, Group, Scenario
 from sidelink_shared.errors import InputError
@@ -74,8 +74,8 @@ def _spec(
     if group.lends_to is not None:
         values["lends_to"] = tuple(device for target in group.lends_to for device in members[target])
     for key in ("data", "uplink_trace", "downlink_trace", "availability"):
-        if isinstance(values[key], Path):
-            values[key] = Path(str(values[key]).replace("{device}", name))
+        if isinstance(file := values[key], Path | TraceFile):
+            values[key] = with_trace_path(file, Path(str(trace_path(file)).replace("{device}", name)))
     return DeviceSpec(index=index, name=name, group=group.name, position_m=position, **values)
 
 

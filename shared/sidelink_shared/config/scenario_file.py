@@ -1,5 +1,6 @@
 """Reading, changing and writing scenarios, with errors that name the file, the key and the cause."""
 
+import copy
 import difflib
 import os.path
 import tomllib
@@ -13,6 +14,7 @@ from pydantic_core import ErrorDetails
 
 from sidelink_shared.config import fields, limits
 from sidelink_shared.config import scenario as schema
+from sidelink_shared.config.data import TraceFile
 from sidelink_shared.config.methods import Method
 from sidelink_shared.config.scenario import FORMAT, Scenario
 from sidelink_shared.data import fleet_table
@@ -35,11 +37,13 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "devices": schema.Group,
     "changes": schema.Change,
     "availability": schema.Spells,
+    "uplink_trace": TraceFile,
+    "downlink_trace": TraceFile,
     "methods": Method,
 }
 _SHOWN_ERRORS = 5
 _PLAIN_CAUSES = {
-    "string_pattern_mismatch": "should be up to 64 letters, digits, spaces or . + - _, the first a letter or digit",
+    "string_pattern_mismatch": "should be a letter or digit, then up to 63 more, spaces, quotes or .,+-_#&()[]",
     "tuple_type": "should be a list in [brackets]",
     "model_type": "should be a [section] of keys",
     "path_type": "should be a path in quotes",
@@ -124,14 +128,18 @@ def _assign(node: Any, parts: list[str], value: Any, key: str) -> None:
     elif not isinstance(node, dict):
         raise InputError(f"{key}: not a key of the scenario")
     elif rest:
+        if head.endswith("_trace") and isinstance(node.get(head), str | Path):  # a path gains a unit or a column
+            node[head] = {"path": node[head]}
         _assign(node.setdefault(head, {}), rest, value, key)
     elif value is None:
         node.pop(head, None)
     else:
-        node[head] = value
+        node[head] = copy.deepcopy(value)  # later overrides may reach into it
 
 
 def _absolute(value: Any, folder: Path) -> Any:
+    if isinstance(value, dict) and "path" in value:
+        return value | {"path": _absolute(value["path"], folder)}
     if not isinstance(value, str | Path):
         return value
     if "\0" in str(value):

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from sidelink_shared.config.scenario import Data
 from sidelink_shared.data.label_partition import apportion, label_amounts
+from sidelink_shared.data.notes import counted
 from sidelink_shared.data.samples import Indices
 from sidelink_shared.errors import InputError
 
@@ -32,6 +33,29 @@ def partition(labels: Indices, wanted: Sequence[int | None], data: Data, rng: np
     else:
         amounts = _dirichlet_amounts(supply, sizes, data.dirichlet_alpha, rng)
     return _deal(order[np.argsort(labels[order], kind="stable")], supply, amounts)
+
+
+def by_user(
+    users: Indices, count: int, wanted: Sequence[int | None], rng: np.random.Generator, notes: list[str]
+) -> list[Indices]:
+    """With as many devices as users, the nth device gets the nth user. With fewer, whole users are dealt out at random.
+
+    A device keeps at most as many of those rows as it wants.
+    """
+    takers = np.flatnonzero([size != 0 for size in wanted])
+    if not 0 < len(takers) <= count:
+        raise InputError(f"data.partition_column: {counted(count, 'user')} can't fill {counted(len(takers), 'device')}")
+    turns = np.arange(count) if count == len(takers) else rng.permutation(count)
+    owners = takers[turns % len(takers)][users]
+    shards = np.split(owners.argsort(kind="stable"), np.bincount(owners, minlength=len(wanted)).cumsum()[:-1])
+    kept = [
+        rows if size is None else np.sort(rng.permutation(rows)[:size])
+        for rows, size in zip(shards, wanted, strict=True)
+    ]
+    notes.append(f"Dealt the rows of {counted(count, 'user')} to {counted(len(takers), 'device')}, no user to two.")
+    if spare := len(users) - sum(map(len, kept)):
+        notes.append(f"Left out {counted(spare, 'row')} beyond the sizes in devices[].samples.")
+    return kept
 
 
 def _dirichlet_amounts(supply: Indices, sizes: Indices, alpha: float, rng: np.random.Generator) -> Indices:

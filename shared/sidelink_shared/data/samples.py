@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 Indices = NDArray[np.int64]
 
 PIXEL_MAX = 255
+# A squared loss is stable at learning rates below 2 / |x|^2, so rows up to 10 long can't diverge at the default 0.01.
+LONGEST_ROW = 10.0
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,16 @@ class Shape:
     features: tuple[int, ...]
     dtype: str  # "uint8" for pixels, which models divide by 255; otherwise "float32"
     label_names: tuple[str, ...]  # as the user's file spells them, by label number
-    label_column: str = "label"
-    columns: tuple[str, ...] = ()  # a CSV's feature columns, in lower case
+    label_column: str | int = "label"
+    columns: tuple[str, ...] = ()  # a table's feature columns, in lower case
     # For standardised data, a stored feature is (value in the user's file - centre) / spread.
     centres: tuple[float, ...] = ()
     spreads: tuple[float, ...] = ()
+    longest_row: float | None = LONGEST_ROW  # to which a longer standardised row is shortened
+    header: bool = True
+    # Each column of text has a 0/1 feature for each of its categories. Those follow the columns of numbers.
+    categories: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    fills: tuple[float, ...] = ()  # for each column, what stands in for a missing number
 
     @property
     def labels(self) -> int:

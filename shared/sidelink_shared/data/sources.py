@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from sidelink_shared import seeds
-from sidelink_shared.config.scenario import Scenario
-from sidelink_shared.data import csv_data, npz
-from sidelink_shared.data.raw import Raw
+from sidelink_shared.config.scenario import Data, Scenario
+from sidelink_shared.data import npz
+from sidelink_shared.data.file_cache import cached
+from sidelink_shared.data.raw import Raw, size_bytes
 from sidelink_shared.data.samples import Indices
+from sidelink_shared.data.table_samples import Roles, is_table, read_samples
 from sidelink_shared.errors import InputError
 
 BUNDLED = "mnist"
@@ -26,33 +28,43 @@ class Source:
 
 
 def read_source(scenario: Scenario, test_only: bool) -> Source:
-    """With `test_only`, devices bring their own samples, and the whole of a CSV is the test set."""
+    """With `test_only`, devices bring their own samples, and the whole of a table is the test set."""
     data = scenario.data
+    *train, test = _read_parts(data, test_only)
+    if not (train or test_only):
+        return _hold_out(test, data.test_fraction, seeds.stream(scenario.seed, "test"))
+    if not len(test):
+        raise InputError(f"{test.origin}: no samples to test on")
+    if test_only:
+        return Source(None, np.arange(0), test, np.arange(len(test)), (test,))
+    return Source(train[0], np.arange(len(train[0])), test, np.arange(len(test)), (train[0], test))
+
+
+def table_roles(data: Data, strict: bool) -> Roles:
+    return Roles(
+        data.header, data.label_column, data.partition_column, data.ignore_columns, data.text_columns, strict=strict
+    )
+
+
+def _read_parts(data: Data, test_only: bool) -> tuple[Raw, ...]:
+    """The training and the test samples, or all as one if the source doesn't divide them."""
     path = Path(__file__).with_name("mnist.npz") if data.source == BUNDLED else Path(data.source)
-    train: Raw | None
     if data.source.startswith(TORCHVISION):
         from sidelink_shared.data.torchvision_sets import read_set  # keeps urllib and tarfile off the start-up path
 
-        train, test = read_set(data.source.removeprefix(TORCHVISION), data.root)
-    elif path.suffix.lower() in csv_data.SUFFIXES:
-        ignored = data.ignore_columns
-        train, test = None, csv_data.read_csv(path, data.label_column, csv_data.all_but(ignored), ignored)
-        if not test_only:
-            return _hold_out(test, data.test_fraction, seeds.stream(scenario.seed, "test"))
-    elif path.suffix.lower() == ".npz":
-        arrays = npz.read_arrays(path, ("x", "y", "x_test", "y_test", *(() if test_only else ("x_train", "y_train"))))
-        whole = "x" in arrays and "x_test" not in arrays
-        train = None if test_only or whole else npz.labelled(path, arrays, "_train")
-        test = npz.labelled(path, arrays, "" if whole else "_test")
-        if whole and not test_only:
-            return _hold_out(test, data.test_fraction, seeds.stream(scenario.seed, "test"))
-    else:
-        raise InputError(f"data.source: {path.name!r} should be mnist, torchvision:NAME, a .npz file or a .csv file")
-    if not len(test):
-        raise InputError(f"{test.origin}: no samples to test on")
-    if train is None or test_only:
-        return Source(None, np.arange(0), test, np.arange(len(test)), (test,))
-    return Source(train, np.arange(len(train)), test, np.arange(len(test)), (train, test))
+        return read_set(data.source.removeprefix(TORCHVISION), data.root)
+    if is_table(path):
+        return (read_samples(path, table_roles(data, strict=True)),)
+    if path.suffix.lower() == ".npz":
+        return cached([path], ("source", test_only), lambda: _npz_parts(path, test_only), size_bytes)
+    kinds = "mnist, torchvision:NAME, a .npz file, or a table: .csv, .tsv, .txt, .data or .xlsx"
+    raise InputError(f"data.source: {path.name!r} should be {kinds}")
+
+
+def _npz_parts(path: Path, test_only: bool) -> tuple[Raw, ...]:
+    arrays = npz.read_arrays(path, ("x", "y", "x_test", "y_test", *(() if test_only else ("x_train", "y_train"))))
+    suffixes = ("",) if "x" in arrays and "x_test" not in arrays else ("_test",) if test_only else ("_train", "_test")
+    return tuple(npz.labelled(path, arrays, suffix) for suffix in suffixes)
 
 
 def _hold_out(whole: Raw, fraction: float, rng: np.random.Generator) -> Source:

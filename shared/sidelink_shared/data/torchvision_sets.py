@@ -23,8 +23,9 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
+from sidelink_shared.data.file_cache import cached
 from sidelink_shared.data.files import check_size, reading
-from sidelink_shared.data.raw import Raw, from_arrays
+from sidelink_shared.data.raw import Raw, from_arrays, size_bytes
 from sidelink_shared.errors import InputError
 
 _EMNIST = tuple(f"EMNIST/{split}" for split in ("balanced", "byclass", "bymerge", "digits", "letters", "mnist"))
@@ -39,7 +40,7 @@ _CIFAR_RECORD = np.dtype([("label", np.uint8), ("image", np.uint8, (3, 32, 32))]
 _TIMEOUT_S = 20
 
 
-def read_set(name: str, root: Path | None) -> tuple[Raw, Raw]:
+def read_set(name: str, root: Path | None) -> tuple[Raw, ...]:
     """The training and test samples. Files that are not under `root` are downloaded to it."""
     known = {known.lower(): known for known in _NAMES}.get(name.lower().replace("-", "").replace(":", "/"))
     if known is None:
@@ -49,19 +50,27 @@ def read_set(name: str, root: Path | None) -> tuple[Raw, Raw]:
         return _cifar(root)
     family, _, split = known.partition("/")
     prefix = f"emnist-{split or 'balanced'}-"
-    parts = []
-    for part in (f"{prefix}train", f"{prefix}test") if family == "EMNIST" else ("train", "t10k"):
-        x, y = (_idx(family, root, f"{part}-{kind}-ubyte") for kind in ("images-idx3", "labels-idx1"))
-        parts.append(from_arrays(f"{root}: {family}'s {part} files", x, y))
-    return parts[0], parts[1]
+    parts = (f"{prefix}train", f"{prefix}test") if family == "EMNIST" else ("train", "t10k")
+    return tuple(_idx_part(family, root, part) for part in parts)
 
 
-def _idx(family: str, root: Path, name: str) -> NDArray[np.uint8]:
+def _idx_part(family: str, root: Path, part: str) -> Raw:
+    images, labels = f"{part}-images-idx3-ubyte", f"{part}-labels-idx1-ubyte"
+    x_path = _idx_path(family, root, images)
+    x = cached([x_path], images, lambda: _idx(x_path, images), lambda array: array.nbytes)
+    y_path, origin = _idx_path(family, root, labels), f"{root}: {family}'s {part} files"
+    return cached([x_path, y_path], part, lambda: from_arrays(origin, x, _idx(y_path, labels)), lambda raw: raw.nbytes)
+
+
+def _idx_path(family: str, root: Path, name: str) -> Path:
     """Looks where torchvision keeps the file, then in `root` itself; unpacked or not."""
     folder = root / family / "raw"
     names = [name, f"{name}.gz", *([_EMNIST_ARCHIVE] if family == "EMNIST" else [])]
     found = (path for place in (folder, root) for each in names if (path := place / each).is_file())
-    path = next(found, None) or _download(family, folder / names[-1])
+    return next(found, None) or _download(family, folder / names[-1])
+
+
+def _idx(path: Path, name: str) -> NDArray[np.uint8]:
     with reading(path, "IDX file"), _opened(path, name) as file:
         magic = file.read(4)
         sizes = file.read(4 * magic[3]) if magic[:-1] == _IDX_BYTES else b""
@@ -87,10 +96,15 @@ def _cifar(root: Path) -> tuple[Raw, Raw]:
     path = unpacked[0] if unpacked else root / _CIFAR_ARCHIVE
     if not path.exists():
         _download("CIFAR10", path)
+    files = [path / name for name in _CIFAR_FILES] if unpacked else [path]
+    return cached(files, "CIFAR10", lambda: _read_cifar(path), size_bytes)
+
+
+def _read_cifar(path: Path) -> tuple[Raw, Raw]:
     with reading(path, "CIFAR-10 binary release"):
         batches = {}
-        for name, size_bytes, file in _cifar_files(path):
-            check_size(path, 0, size_bytes * len(_CIFAR_FILES), size_bytes * len(_CIFAR_FILES))
+        for name, batch_bytes, file in _cifar_files(path):
+            check_size(path, 0, batch_bytes * len(_CIFAR_FILES), batch_bytes * len(_CIFAR_FILES))
             batches[name] = np.frombuffer(file.read(), _CIFAR_RECORD)
         if missing := [name for name in _CIFAR_FILES if name not in batches]:
             raise ValueError(f"it has no {missing[0]}")

@@ -1,100 +1,181 @@
-"""Bandwidth traces: one row a second, each with a rate whose unit the row or the header states."""
+"""Bandwidth traces. A rate holds from its row's time to the next row's, and no unit or direction is guessed."""
 
-import itertools
-import re
-from functools import lru_cache
-from pathlib import Path
+import json
+from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sidelink_shared.config import limits
-from sidelink_shared.data.table import Table, fold, open_table, readings
+from sidelink_shared.config.data import TraceFile, TraceSource
+from sidelink_shared.data import trace_logs, trace_rates, trace_times
+from sidelink_shared.data.cells import readings
+from sidelink_shared.data.files import reading
+from sidelink_shared.data.table import Floats, Table, position, read_table
+from sidelink_shared.data.table_layout import SPACES, Cells, Layout, Start, find_layout
+from sidelink_shared.data.table_text import format_suffix, texts
+from sidelink_shared.data.trace_logs import Direction, Rates
+from sidelink_shared.data.trace_rates import AMOUNT, HEADING, RATE
 from sidelink_shared.errors import InputError
 
-_UNIT = r"(?:(?P<prefix>[kmg])(?P<binary>i)?)?(?P<kind>bits?|bytes?|b)(?:ps|[ _]?(?:/|per|_)[ _]?s(?:ec(?:ond)?)?)"
-_RATE = re.compile(rf"(?P<number>[-+]?[.,]?\d[-+\d.,e'\s]*?)?\s*(?P<unit>{_UNIT})", re.IGNORECASE)
-_HEADING = re.compile(rf"(?<![a-z]){_UNIT}(?![a-z])", re.IGNORECASE)
-_UPLINK = re.compile(r"(?<![a-z])(up|ul(?![a-z])|tx)")
-_TIME = re.compile(r"(t|time|timestamp|elapsed|s|sec|seconds?|ms)(_?[(\[]?(s|sec|seconds|ms)[)\]]?)?")
 _MOST_BPS = 1e18  # as for a rate in the scenario
-_STEP_TOLERANCE_S = 0.5
-_HOW = "write rows like 1.5,Mbit/s, or put a header like uplink_mbps above the numbers"
+_MAHIMAHI = "mahimahi"
+_MAHIMAHI_SUFFIXES: dict[str, Direction] = {".up": "uplink", ".down": "downlink"}
 
 
-def read_trace(path: Path) -> NDArray[np.float64]:
-    """Bits per second, for each second. Some seconds may be zero, but not all."""
-    with open_table(path, limits.TABLE_BYTES, _holds_number, "row with a rate") as table:
-        header = table.above[-1][1] if table.above else []
-        rows = [table.first, *table.rest]
-        if _RATE.fullmatch(rows[0][1][-1]) and len(header) == len(rows[0][1]) > 1 and _RATE.fullmatch(header[-1]):
-            header, rows = [], [table.above[-1], *rows]  # no header, but a first row with a damaged number
-        rates_bps = np.array([_rate_bps(table, header, line, cells) for line, cells in rows if cells != header])
-        _check_seconds(table, header, rows)
-    if not rates_bps.any():
-        raise InputError(f"{path}: every rate is zero, so nothing could ever be sent")
-    return rates_bps
+def read_trace(source: TraceSource, direction: Direction) -> Rates:
+    """Some rates may be zero, but not all."""
+    file = source if isinstance(source, TraceFile) else TraceFile(path=source)
+    if file.unit and file.unit.lower() != _MAHIMAHI and not trace_rates.unit_size(file.unit):
+        known = "Mbit/s, kbit/s or MByte/s, an amount such as bytes, or mahimahi"
+        raise InputError(f"{file.path}: {direction}_trace.unit: should be like {known}, not {file.unit!r}")
+    rates = _read(file, direction)
+    lasting = rates.durations_s > 0
+    if not ((rates.bps >= 0) & (rates.bps <= _MOST_BPS) & np.isfinite(rates.durations_s)).all():
+        raise InputError(f"{file.path}: a rate or a time is out of range")
+    if not rates.bps[lasting].any():
+        raise InputError(f"{file.path}: every rate is zero, so nothing could ever be sent")
+    return Rates(rates.bps[lasting], rates.durations_s[lasting])
 
 
-def _holds_number(cells: list[str]) -> bool:
-    rates = filter(None, map(_RATE.fullmatch, cells))
-    return any(map(readings, cells)) or any(rate["number"] for rate in rates)
+def _read(file: TraceFile, direction: Direction) -> Rates:
+    with reading(file.path, "trace"):
+        text = next(texts(file.path, limits.TABLE_BYTES))
+        text.count_lines(limits.TABLE_BYTES)
+        if trace_logs.is_iperf(head := text.head()):
+            return _one_way(file, direction, trace_logs.read_iperf(text))
+    lines = [line.strip() for line in head[:100] if line.lstrip()[:1].isdecimal()]
+    one_rate_a_line = lines and all((rate := RATE.fullmatch(line)) and readings(rate["number"]) for line in lines)
+    layout = find_layout(file.path, limits.TABLE_BYTES, _locate, "row with a rate", spaces=not one_rate_a_line)
+    table = read_table(layout)
+    way = _MAHIMAHI_SUFFIXES.get(format_suffix(file.path))
+    if (file.unit or "").lower() == _MAHIMAHI or (way and not file.unit and not layout.header):
+        return _one_way(file, direction, {way or direction: trace_logs.mahimahi_rates(table)})
+    return _table_rates(file, direction, layout, table)
 
 
-def _rate_bps(table: Table, header: list[str], line: int, cells: list[str]) -> float:
-    number, unit, others = _own_unit(cells) or _header_unit(table, header, line, cells)
-    if len(cells) > len(header) and any(map(readings, others)):
-        raise table.error(line, f"more than one number, and no header that names each column; {_HOW}")
-    if (unit_bps := _unit_bps(unit)) is None:
-        raise table.error(line, f"{unit} could be bits or bytes; write it like Mbit/s or MByte/s")
-    rate_bps = table.number(number, line, "the rate") * unit_bps
-    if not 0 <= rate_bps <= _MOST_BPS:
-        raise table.error(line, f"the rate {number} is {'negative' if rate_bps < 0 else 'too large'}")
-    return rate_bps
+def _advice(file: TraceFile, direction: Direction, **more: object) -> str:
+    keys = file.model_dump(mode="json", exclude_none=True) | more
+    pairs = (f"{key} = {json.dumps(keys[key], ensure_ascii=False)}" for key in TraceFile.model_fields if key in keys)
+    return f"{direction}_trace = {{ {', '.join(pairs)} }}"
 
 
-def _own_unit(cells: list[str]) -> tuple[str, str, list[str]] | None:
-    """The number, its unit and the other cells of a row like `1.5 Mbps` or `1.5,Mbps`."""
-    found = [(n, rate) for n, cell in enumerate(cells) if (rate := _RATE.fullmatch(cell))]
-    if len(found) != 1:
+def _one_way(file: TraceFile, direction: Direction, found: Mapping[Direction, Rates]) -> Rates:
+    """A tool's log counts as having a column for each direction that it measured."""
+    for way, rates in found.items():
+        if way == (file.column or direction):
+            return rates
+    way = next(iter(found))
+    raise InputError(f"{file.path}: measures the {way}; to use that, write {_advice(file, direction, column=way)}")
+
+
+def _is_value(cell: str) -> bool:
+    return bool(readings(cell) or ((rate := RATE.fullmatch(cell)) and rate["number"]))
+
+
+def _begins_with_value(cells: Cells) -> bool:
+    first, *rest = filter(None, cells)
+    return _is_value(first) or bool(rest and trace_times.DATED.match(first) and any(map(_is_value, rest)))
+
+
+def _locate(rows: list[Cells]) -> Start | None:
+    """The rows of values, and the row above them if that names their columns."""
+    valued = [any(map(_is_value, cells)) for cells in rows]
+    if not any(valued):
         return None
-    n, rate = found[0]
-    others = cells[:n] + cells[n + 1 :]
-    number = rate["number"] or (others.pop(max(n - 1, 0)) if others else "")
-    return number, rate["unit"], others
+    first = next((n for n, cells in enumerate(rows) if _begins_with_value(cells)), valued.index(True))
+    while first and len(rows[first - 1]) == len(rows[first]):  # a row of values whose first cell is damaged
+        if not (valued[first - 1] or all(RATE.fullmatch(rows[n][-1]) for n in (first - 1, first))):
+            break
+        first -= 1
+    if first and not valued[first - 1]:
+        above = rows[first - 1]
+        if len(above) >= len(rows[first]) or any(HEADING.search(c) or trace_times.names_time(c) for c in above):
+            return Start(first - 1, True)
+    return Start(first, False)
 
 
-def _header_unit(table: Table, header: list[str], line: int, cells: list[str]) -> tuple[str, str, list[str]]:
-    found = [(n, match[0]) for n, name in enumerate(header) if (match := _HEADING.search(name))]
-    found = [(n, unit) for n, unit in found if _UPLINK.search(fold(header[n]))] or found
-    if not found:
-        raise table.error(line, f"{' '.join(cells)[:40]!r} is not one rate with a known unit; {_HOW}")
+def _table_rates(file: TraceFile, direction: Direction, layout: Layout, table: Table) -> Rates:
+    if layout.separator == SPACES and len(layout.header) > len(layout.first):
+        raise layout.error("the header has more words than the rows have cells; write each name without spaces")
+    n = _rate_column(file, direction, layout, table)
+    try:
+        rates_bps = trace_rates.read_rates_bps(table, n, file.unit)
+    except trace_rates.UnknownRateUnit as error:
+        advice = _advice(file, direction, column=table.names[n] or n, unit="Mbit/s")
+        packets = ', or "mahimahi" for packet times' if len(table.columns) == 1 and not layout.header else ""
+        raise InputError(f"{error}; write {advice} with the right unit{packets}") from None
+    if (wrong := (rates_bps < 0) | (rates_bps > _MOST_BPS)).any():
+        row = int(wrong.argmax())
+        raise table.error(row, f"the rate {table.cell(n, row)} is {'negative' if rates_bps[row] < 0 else 'too large'}")
+    if np.isnan(rates_bps).all():
+        raise InputError(f"{file.path}: {table.title(n)} holds no rates")
+    times_s = _times_s(file, direction, table, n)
+    if len(times_s) > 1 and times_s[0] > times_s[-1]:
+        times_s, rates_bps = times_s[::-1], rates_bps[::-1]
+    return _carried(times_s, rates_bps) if AMOUNT.fullmatch(file.unit or "") else _held(times_s, rates_bps)
+
+
+def _named(file: TraceFile, table: Table, column: str | int) -> int:
+    if (n := position(table.names, column)) is None:
+        known = ", ".join(filter(None, table.names)) or f"columns 0 to {len(table.names) - 1}"
+        raise InputError(f"{file.path}: has no column {column!r}; it has {known[:200]}")
+    return n
+
+
+def _rate_column(file: TraceFile, direction: Direction, layout: Layout, table: Table) -> int:
+    if file.column is not None:
+        return _named(file, table, file.column)
+    every = [n for n in range(len(table.columns)) if table.filled(n).any() and not trace_rates.holds_units(table, n)]
+    times = trace_times.time_columns(table, every) if len(every) > 1 else []
+    found = trace_rates.rate_columns(table) or [n for n in every if n not in times] or every
+    ways = {n: trace_rates.direction_of(table.names[n]) for n in found}
+    found = [n for n in found if ways[n] == direction] or found
     if len(found) > 1:
-        raise table.error(table.above[-1][0], "several columns hold rates; name one like uplink_mbps")
-    n, unit = found[0]
-    if header[n].isupper() and header[n] != unit:  # UPLINK_KBPS is uplink_kbps
-        unit = unit.replace("BPS", "bps")
-    return cells[n] if n < len(cells) else "", unit, cells[:n] + cells[n + 1 :]
+        cause = f"several columns could hold the {direction}'s rates ({', '.join(map(table.title, found))[:200]})"
+    elif ways[found[0]] not in (direction, None):
+        cause = f"{table.title(found[0])} is not the {direction}"
+    elif not layout.header and layout.separator == "," and found[0] and _could_be_decimals(table, found[0]):
+        cause = "more than one number, which could be a time and a rate, or a rate with a decimal comma"
+    else:
+        return found[0]
+    unit = {} if file.unit or HEADING.search(" ".join(layout.header + layout.first)) else {"unit": "Mbit/s"}
+    advice = _advice(file, direction, column=table.names[found[0]] or found[0], **unit)
+    raise layout.error(f"{cause}; say which column to use, as in {advice}")
 
 
-@lru_cache
-def _unit_bps(unit: str) -> float | None:
-    """b is a bit and B a byte. None for MBPS, whose capitals hide which is meant."""
-    parts = _HEADING.search(unit)
-    assert parts
-    if parts["kind"] == "B" and unit.isupper():
-        return None
-    bits = 8 if parts["kind"] == "B" or parts["kind"].lower().startswith("byte") else 1
-    return bits * (1024.0 if parts["binary"] else 1000.0) ** " kmg".index((parts["prefix"] or " ").lower())
+def _could_be_decimals(table: Table, n: int) -> bool:
+    """0,57,Mbps. A first number that grows with every row is a time."""
+    before, after = ([table.cell(m, row) for row in range(min(len(table), 100))] for m in (n - 1, n))
+    if not all(map(str.isdecimal, before)) or any("." in cell for cell in after):
+        return False
+    return len(before) < 3 or not (np.diff(list(map(float, before))) > 0).all()
 
 
-def _check_seconds(table: Table, header: list[str], rows: list[tuple[int, list[str]]]) -> None:
-    """A column of times, if there is one, must agree that the rows are a second apart."""
-    for n, name in enumerate(header):
-        if _TIME.fullmatch(fold(name)):
-            tick_s = 1e-3 if "ms" in fold(name) else 1.0
-            timed = [(line, cells[n]) for line, cells in rows if n < len(cells) and readings(cells[n])]
-            times = [(line, tick_s * table.number(cell, line, name)) for line, cell in timed]
-            for (_, before_s), (line, now_s) in itertools.pairwise(times):
-                if abs(now_s - before_s - 1) >= _STEP_TOLERANCE_S:
-                    raise table.error(line, f"{name}: {now_s - before_s:g} s after the last row; give one row a second")
+def _times_s(file: TraceFile, direction: Direction, table: Table, rates: int) -> Floats:
+    """With no column of times, the rows are one `time_unit` apart: a second, unless it is given."""
+    others = [n for n in range(len(table.columns)) if n != rates and table.filled(n).any()]
+    others = [n for n in others if not HEADING.search(table.names[n]) and not trace_rates.holds_units(table, n)]
+    stated = file.time_column is not None
+    found = [_named(file, table, file.time_column or 0)] if stated else trace_times.time_columns(table, others)
+    if not found:
+        return np.arange(len(table)) * trace_times.unit_s(file.time_unit or "s")
+    try:
+        return trace_times.read_times_s(table, found, file.time_unit)
+    except trace_times.UnknownTimeUnit as error:
+        advice = _advice(file, direction, time_unit="s")
+        raise InputError(f"{file.path}: {error}; write {advice}, or ms, min or h") from None
+
+
+def _held(times_s: Floats, rates_bps: Floats) -> Rates:
+    """Rows at one time give their mean, and the last rate holds through a gap. The last row lasts a usual step."""
+    steps_s = np.diff(np.unique(times_s))
+    end_s = times_s[-1] + (np.median(steps_s) if len(steps_s) else 1.0)
+    known = ~np.isnan(rates_bps)
+    starts_s, places, counts = np.unique(times_s[known], return_inverse=True, return_counts=True)
+    return Rates(np.bincount(places, rates_bps[known]) / counts, np.diff(starts_s, append=end_s))
+
+
+def _carried(times_s: Floats, bits: Floats) -> Rates:
+    """Each row gives what was carried since the row before, so the first only starts the clock."""
+    ends_s, places = np.unique(times_s, return_inverse=True)
+    return Rates(np.bincount(places, np.nan_to_num(bits))[1:] / np.diff(ends_s), np.diff(ends_s))
