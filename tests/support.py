@@ -3,11 +3,10 @@
 import functools
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 
-import sidelink_shared
+from sidelink_shared.data.mnist import read_part
 
 SIDELINK = [sys.executable, "-m", "sidelink"]
 
@@ -18,8 +17,8 @@ def cli(*arguments, cwd=None):
 
 @functools.cache
 def mnist():
-    with np.load(Path(sidelink_shared.__file__).parent / "data" / "mnist.npz") as file:
-        return dict(file)
+    train, test = map(read_part, ("train", "test"))
+    return {"x_train": train.x, "y_train": train.labels, "x_test": test.x, "y_test": test.labels}
 
 
 def write_blobs(path, samples=1200, features=20):

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 from data_helpers import scenario_in, split_of
-from sidelink_shared import data
+from sidelink_shared.data import mnist
 from sidelink_shared.errors import InputError
 
 PUBLISHED_MD5 = {
@@ -45,10 +45,10 @@ def load(root, name, devices=({},)):
 def test_torchvision_mnist_is_the_bundled_data(tmp_path):
     raw = tmp_path / "MNIST" / "raw"
     raw.mkdir(parents=True)
-    with np.load(Path(data.__file__).with_name("mnist.npz")) as bundled:
-        for (name, md5), array in zip(PUBLISHED_MD5.items(), ("x_train", "y_train", "x_test", "y_test"), strict=True):
-            (raw / name).write_bytes(contents := idx(bundled[array]))
-            assert hashlib.md5(contents).hexdigest() == md5
+    arrays = [a for part in map(mnist.read_part, ("train", "test")) for a in (part.x, part.labels.astype(np.uint8))]
+    for (name, md5), array in zip(PUBLISHED_MD5.items(), arrays, strict=True):
+        (raw / name).write_bytes(contents := idx(array))
+        assert hashlib.md5(contents).hexdigest() == md5
     devices = [{"count": 3, "samples": 100}]
     ours, theirs = split_of(scenario_in(tmp_path, devices)), load(tmp_path, "MNIST", devices)
     assert (ours.hash, ours.shape) == (theirs.hash, theirs.shape)

@@ -196,3 +196,10 @@ def test_the_manual_lists_every_key():
     assert [
         key for section in sections for key in section.model_fields if not re.search(rf"[`\[.]{key}\b", manual)
     ] == []
+
+
+def test_a_method_s_paths_and_code_are_found_beside_the_file(tmp_path):
+    keys = '"devices.a.uplink_trace.path" = "t.csv", "data.source" = "mnist", "d2d.policy" = "mine:plan"'
+    scenario = read(tmp_path, f'{DEVICE}[[methods]]\nname = "m"\nset = {{ {keys} }}\ntune.fleet = ["f.csv"]')
+    assert list(scenario.methods[0].set.values()) == [str(tmp_path / "t.csv"), "mnist", "mine:plan"]
+    assert scenario.methods[0].tune == {"fleet": [str(tmp_path / "f.csv")]} and tmp_path in scenario.python_path

@@ -1,6 +1,6 @@
 """From the scenario's groups to single devices, with every drawn value fixed."""
 
-from collections import Counter
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ from sidelink_shared.config.data import TraceFile, TraceSource, trace_path, with
 from sidelink_shared.config.fields import Distribution
 from sidelink_shared.config.scenario import Availability, Group, Scenario
 from sidelink_shared.errors import InputError
+
+_FILES = ("data", "uplink_trace", "downlink_trace", "availability")
 
 
 @dataclass(frozen=True)
@@ -47,18 +49,24 @@ class DeviceSpec:
 def devices(scenario: Scenario) -> tuple[DeviceSpec, ...]:
     """The fleet, in the scenario's order."""
     groups = pinned(scenario).devices
-    counts: Counter[str] = Counter()
     members: dict[str, list[str]] = {}
-    placed = []
+    names = []
     for group in groups:
-        for position in group.positions_m or ():
-            name = f"{group.name}-{counts[group.name]}"
-            counts[group.name] += 1
-            members.setdefault(group.name, []).append(name)
-            placed.append((name, position, group))
-    members |= {name: [name] for name, _, _ in placed}
+        named = members.setdefault(group.name, [])
+        names.append([f"{group.name}-{n}" for n in range(len(named), len(named) + group.count)])
+        named += names[-1]
+    members |= {name: [name] for each in names for name in each}
     _check_names(scenario, set(members))
-    return tuple(_spec(index, *device, members) for index, device in enumerate(placed))
+    borrowers = functools.cache(lambda targets: tuple(device for target in targets for device in members[target]))
+    specs: list[DeviceSpec] = []
+    for group, each in zip(groups, names, strict=True):
+        shared = {key: value for key, value in vars(group).items() if key not in ("name", "count", "positions_m")}
+        shared |= {"group": group.name, "lends_to": group.lends_to and borrowers(group.lends_to)}
+        files = [key for key in _FILES if isinstance(shared[key], Path | TraceFile)]
+        for name, position in zip(each, group.positions_m or (), strict=True):
+            own = {key: _for_device(shared[key], name) for key in files}
+            specs.append(_spec(shared, **own, index=len(specs), name=name, position_m=position))
+    return tuple(specs)
 
 
 def pinned(scenario: Scenario) -> Scenario:
@@ -67,16 +75,15 @@ def pinned(scenario: Scenario) -> Scenario:
     return scenario.model_copy(update={"devices": tuple(groups)})
 
 
-def _spec(
-    index: int, name: str, position: tuple[float, float], group: Group, members: dict[str, list[str]]
-) -> DeviceSpec:
-    values = {key: value for key, value in group if key not in ("name", "count", "positions_m")}
-    if group.lends_to is not None:
-        values["lends_to"] = tuple(device for target in group.lends_to for device in members[target])
-    for key in ("data", "uplink_trace", "downlink_trace", "availability"):
-        if isinstance(file := values[key], Path | TraceFile):
-            values[key] = with_trace_path(file, Path(str(trace_path(file)).replace("{device}", name)))
-    return DeviceSpec(index=index, name=name, group=group.name, position_m=position, **values)
+def _spec(shared: dict[str, Any], **own: Any) -> DeviceSpec:
+    """Filled in at once, as unpickling does. A frozen dataclass's constructor takes several times as long."""
+    spec = object.__new__(DeviceSpec)
+    vars(spec).update(shared, **own)
+    return spec
+
+
+def _for_device(file: TraceSource, name: str) -> TraceSource:
+    return with_trace_path(file, Path(str(trace_path(file)).replace("{device}", name)))
 
 
 def _check_names(scenario: Scenario, known: set[str]) -> None:
@@ -88,6 +95,8 @@ def _check_names(scenario: Scenario, known: set[str]) -> None:
 
 
 def _draw_group(scenario: Scenario, index: int, group: Group) -> list[Group]:
+    if group.positions_m and Distribution not in map(type, vars(group).values()):
+        return [group]
     positions = group.positions_m or _draw_positions(scenario, index, group.count)
     drawn = {
         key: _draw(value, key, group.count, seeds.stream(scenario.seed, key, index))

@@ -3,6 +3,7 @@
 import copy
 import difflib
 import os.path
+import re
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -12,7 +13,7 @@ import tomli_w
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from sidelink_shared.config import fields, limits
+from sidelink_shared.config import fields, limits, methods
 from sidelink_shared.config import scenario as schema
 from sidelink_shared.config.data import TraceFile
 from sidelink_shared.config.methods import Method
@@ -81,7 +82,7 @@ def build(tree: Tree, overrides: Overrides, folder: Path, origin: str) -> Scenar
     except ValidationError as error:
         lines = [f"{origin}: {_explain(detail)}" for detail in _causes(error)[:_SHOWN_ERRORS]]
         raise InputError("\n".join(lines)) from None
-    if not scenario.python_path and scenario.own_modules:
+    if not scenario.python_path and (scenario.own_modules or any(m.names_own_code for m in scenario.methods)):
         return scenario.model_copy(update={"python_path": tuple(dict.fromkeys([folder, Path.cwd()]))})
     return scenario
 
@@ -147,19 +148,29 @@ def _absolute(value: Any, folder: Path) -> Any:
     return str(folder / os.path.expanduser(value))  # noqa: PTH111 (pathlib's raises on a name like ~draft.csv)
 
 
+def _anchored(key: str, value: Any, folder: Path) -> Any:
+    """The value for a dotted key, made absolute if it is a path."""
+    if key == "data.source" and isinstance(value, str | Path):
+        if str(value).lower() == BUNDLED:
+            return BUNDLED
+        return value if str(value).startswith(TORCHVISION) else _absolute(value, folder)
+    section, *rest = re.split(r"[.\[]", key.replace("_trace.path", "_trace"))
+    is_path = rest[-1] in _PATHS.get(section, ()) if rest else section in ("fleet", "python_path")
+    return _absolute(value, folder) if is_path else value
+
+
 def _anchor(tree: Tree, folder: Path) -> None:
     """Make every path absolute."""
     for section, keys in _PATHS.items():
         tables = tree.get(section)
         for table in tables if isinstance(tables, list) else [tables]:
             if isinstance(table, dict):
-                table |= {key: _absolute(table[key], folder) for key in keys if key in table}
+                for key in table.keys() & keys:
+                    table[key] = _absolute(table[key], folder)
     data = tree.get("data")
-    if isinstance(data, dict) and isinstance(source := data.get("source"), str | Path):
-        if str(source).lower() == BUNDLED:
-            data["source"] = BUNDLED
-        elif not str(source).startswith(TORCHVISION):
-            data["source"] = _absolute(source, folder)
+    if isinstance(data, dict) and "source" in data:
+        data["source"] = _anchored("data.source", data["source"], folder)
+    methods.anchor(tree.get("methods"), lambda key, value: _anchored(key, value, folder))
     if isinstance(tree.get("python_path"), list | tuple):
         tree["python_path"] = [_absolute(entry, folder) for entry in tree["python_path"]]
 

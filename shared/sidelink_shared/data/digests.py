@@ -53,12 +53,13 @@ def text_codes(texts: Iterable[str]) -> Digests:
 
 @functools.lru_cache(maxsize=4)
 def _position_keys(width: int) -> Digests:
-    return _mixed(np.arange(width, dtype=np.uint32)) | 1
+    return _mixed(np.arange(width, dtype=np.uint32)) | np.uint32(1)
 
 
 def _mixed(values: Digests) -> Digests:
     """MurmurHash3's finaliser, after an offset that keeps 0 from giving 0."""
     values = values + np.uint32(0x9E3779B9)
-    values = (values ^ (values >> 16)) * np.uint32(0x85EBCA6B)
-    values = (values ^ (values >> 13)) * np.uint32(0xC2B2AE35)
-    return values ^ (values >> 16)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        values ^= values >> shift
+        values *= factor
+    return values

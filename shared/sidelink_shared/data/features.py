@@ -188,7 +188,7 @@ def _numeric_blocks(raw: Raw, shape: Shape) -> Iterator[tuple[slice, NDArray[Any
     if categories and not raw.columns:
         raise InputError(f"{raw.origin}: the data set has columns of text, so this file should be a table too")
     numeric = [n for n, name in enumerate(shape.columns) if name not in categories]
-    targets = {}  # for each column of text, the feature that each of this file's categories sets, or -1
+    targets: dict[str, Indices] = {}  # for each column of text, the feature that each of the file's categories sets
     for name, levels in categories.items():
         start = len(numeric) + sum(len(categories[earlier]) for earlier in targets)
         features = {level: start + place for place, level in enumerate(levels)}

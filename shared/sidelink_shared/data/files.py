@@ -8,7 +8,6 @@ from pathlib import Path
 
 from sidelink_shared.config import limits
 from sidelink_shared.errors import InputError
-from sidelink_shared.system import host
 
 _ALWAYS_FITS_BYTES = 512 << 20
 _TRAINING_BYTES_PER_VALUE = 4  # models work on a float32 copy
@@ -35,7 +34,11 @@ def check_size(origin: object, samples: int, values: int, stored_bytes: int) -> 
     if stored_bytes > limits.DATA_BYTES:
         raise InputError(f"{origin}: unpacks to {_gib(stored_bytes)}, past the limit of {_gib(limits.DATA_BYTES)}")
     needed_bytes = stored_bytes + _TRAINING_BYTES_PER_VALUE * values
-    if needed_bytes > _ALWAYS_FITS_BYTES and needed_bytes > (free_bytes := host.available_bytes()):
+    if needed_bytes <= _ALWAYS_FITS_BYTES:
+        return
+    from sidelink_shared.system import host  # keeps psutil off the start-up path
+
+    if needed_bytes > (free_bytes := host.available_bytes()):
         raise InputError(f"{origin}: needs at least {_gib(needed_bytes)} of memory, and {_gib(free_bytes)} is free")
 
 

@@ -1,5 +1,6 @@
 """Which rows of the training set each device starts with."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,7 +27,7 @@ def partition(labels: Indices, wanted: Sequence[int | None], data: Data, rng: np
     sizes += apportion(len(labels) - sizes.sum(), unsized)
     order = rng.permutation(len(labels))
     if data.partition == "iid":
-        return [np.sort(rows) for rows in np.split(order, sizes.cumsum())[:-1]]
+        return _sorted_runs(order[: sizes.sum()], sizes)
     supply = np.bincount(labels)
     if data.partition == "labels":
         amounts = label_amounts(supply, sizes, unsized, data.labels_per_device, rng)
@@ -77,10 +78,15 @@ def _dirichlet_amounts(supply: Indices, sizes: Indices, alpha: float, rng: np.ra
 
 def _deal(rows_by_label: Indices, supply: Indices, amounts: NDArray[np.int64]) -> list[Indices]:
     """Hand out `amounts[device, label]` rows from the top of each label's pile."""
-    tops = supply.cumsum() - supply
-    shards = []
-    for amount in amounts:
-        starts = amount.cumsum() - amount
-        shards.append(np.sort(rows_by_label[np.repeat(tops - starts, amount) + np.arange(amount.sum())]))
-        tops += amount
-    return shards
+    tops = (supply.cumsum() - supply + amounts.cumsum(axis=0) - amounts)[amounts > 0]
+    counts = amounts[amounts > 0]
+    places = np.repeat(tops - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
+    return _sorted_runs(rows_by_label[places], amounts.sum(axis=1))
+
+
+def _sorted_runs(rows: Indices, sizes: Indices) -> list[Indices]:
+    """`rows` cut into runs of these sizes, each sorted in place."""
+    runs = [rows[start:end] for start, end in itertools.pairwise([0, *sizes.cumsum().tolist()])]
+    for run in runs:
+        run.sort()
+    return runs

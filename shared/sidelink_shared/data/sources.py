@@ -7,7 +7,7 @@ import numpy as np
 
 from sidelink_shared import seeds
 from sidelink_shared.config.scenario import Data, Scenario
-from sidelink_shared.data import npz
+from sidelink_shared.data import mnist, npz
 from sidelink_shared.data.file_cache import cached
 from sidelink_shared.data.raw import Raw, size_bytes
 from sidelink_shared.data.samples import Indices
@@ -48,12 +48,13 @@ def table_roles(data: Data, strict: bool) -> Roles:
 
 def _read_parts(data: Data, test_only: bool) -> tuple[Raw, ...]:
     """The training and the test samples, or all as one if the source doesn't divide them."""
-    path = Path(__file__).with_name("mnist.npz") if data.source == BUNDLED else Path(data.source)
+    if data.source == BUNDLED:
+        return tuple(map(mnist.read_part, ("test",) if test_only else ("train", "test")))
     if data.source.startswith(TORCHVISION):
         from sidelink_shared.data.torchvision_sets import read_set  # keeps urllib and tarfile off the start-up path
 
         return read_set(data.source.removeprefix(TORCHVISION), data.root)
-    if is_table(path):
+    if is_table(path := Path(data.source)):
         return (read_samples(path, table_roles(data, strict=True)),)
     if path.suffix.lower() == ".npz":
         return cached([path], ("source", test_only), lambda: _npz_parts(path, test_only), size_bytes)

@@ -153,7 +153,7 @@ def _columns(layout: Layout, as_text: Collection[int], gaps: Sequence[str], rows
         return values.dtype.kind in "iuf" and not np.isinf(values).any()
 
     as_text = set(as_text if layout.decimal_mark else range(layout.width))
-    columns = _parse(layout, as_text, gaps, rows)
+    columns: list[Any] = _parse(layout, as_text, gaps, rows)
     respelt = {n for n, c in enumerate(columns) if not is_plain(c) and pd.api.types.infer_dtype(c) != "string"}
     if respelt - as_text:  # pandas took some of their cells for numbers or truth values
         columns = _parse(layout, as_text | respelt, gaps, rows)
@@ -217,7 +217,7 @@ def _lines(layout: Layout, columns: list[Any]) -> Indices:
     for words in (column for column in columns if isinstance(column, Words) and rows != layout.lines):
         breaks = np.array([text.count("\n") for text in words.texts], np.int64)
         heights += breaks[words.codes]
-        swallowing += [words.first_row(n) for n in np.flatnonzero(breaks) if _holds_rows(layout, words.texts[n])]
+        swallowing += [words.first_row(int(n)) for n in np.flatnonzero(breaks) if _holds_rows(layout, words.texts[n])]
     lines = np.cumsum(np.concatenate([[layout.skipped_lines + 1], heights]))
     if swallowing:
         raise InputError(f"{layout.text.path}, line {lines[min(swallowing)]}: {_OPEN_QUOTE}")

@@ -82,7 +82,7 @@ def first_full_row(is_header: bool) -> Locate:
 
 def _best_start(head: list[str], locate: Locate, separators: str) -> tuple[str, Start] | None:
     """The separator that finds the earliest start with several columns. Spaces count only if no other finds one."""
-    found = []
+    found: list[tuple[tuple[int, int, int], str, Start]] = []
     for rank, separator in enumerate(separators):
         rows = list(itertools.islice(_rows(head, separator), _TITLE_ROWS))
         if start := locate([row.cells for row in rows]):

@@ -77,7 +77,7 @@ def _samples(path: Path, roles: Roles) -> Raw:
             notes.append(f"Left out columns of row numbers or identifiers: {listed(left_out)}.")
     _check_names(layout, names, label, features)
     table = _usable_rows(table, label, users, features, notes)
-    x, categories = np.empty((len(table), len(features)), order="F"), {}
+    x, categories = np.empty((len(table), len(features)), order="F"), dict[str, tuple[str, ...]]()
     for place, n in enumerate(features):
         x[:, place], levels = read_feature(table, n, True if n in text else False if roles.features else None)
         categories |= {names[n]: levels} if levels else {}

@@ -158,7 +158,7 @@ def _times_s(file: TraceFile, direction: Direction, table: Table, rates: int) ->
     stated = file.time_column is not None
     found = [_named(file, table, file.time_column or 0)] if stated else trace_times.time_columns(table, others)
     if not found:
-        return np.arange(len(table)) * trace_times.unit_s(file.time_unit or "s")
+        return np.arange(len(table), dtype=np.float64) * trace_times.unit_s(file.time_unit or "s")
     try:
         return trace_times.read_times_s(table, found, file.time_unit)
     except trace_times.UnknownTimeUnit as error:

@@ -35,7 +35,7 @@ class Trace:
         self.nbytes = 3 * self._bits.nbytes
 
     def __reduce__(self) -> tuple[type["Trace"], tuple[NDArray[np.float64], NDArray[np.float64]]]:
-        return Trace, (np.asarray(self._bps), np.diff(self._starts_s))
+        return Trace, (np.asarray(self._bps), np.diff(np.asarray(self._starts_s)))
 
     def sending_s(self, bits: float, at_s: float) -> float:
         if bits <= 0:
