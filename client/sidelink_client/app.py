@@ -6,34 +6,27 @@ from typing import cast
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from sidelink_client.service import DeviceFailure, Handler, RemoteDevice
-from sidelink_shared.errors import InputError
+from sidelink_client.service import RemoteDevice, answer
 from sidelink_shared.transport import orders
 
 app = ClientApp()
 
 
-def _device(context: Context) -> Handler:
-    """On one machine, the node's configuration holds the device itself; under a SuperNode, its address."""
-    config = context.node_config
-    if isinstance(device := config["device"], str):
-        return RemoteDevice(device, Path(str(config["secret-file"])), float(config["heartbeat-timeout-s"]))
-    return cast(Handler, device)
-
-
-@app.query("introduce")
-@app.query("survey")
-@app.query("dial")
-@app.query("lend")
-@app.query("assign")
-@app.train()
 def relay(message: Message, context: Context) -> Message:
+    """On one machine, the node's configuration holds the device itself; under a SuperNode, its address."""
+    config, kind = context.node_config, message.metadata.message_type
     try:
-        return Message(_device(context).handle(message.metadata.message_type, message.content), reply_to=message)
-    except InputError as error:
-        return Message(Error(orders.BAD_INPUT, str(error)), reply_to=message)
-    except DeviceFailure as failure:
-        return Message(Error(failure.code, str(failure)), reply_to=message)
+        if isinstance(device := config["device"], str):
+            remote = RemoteDevice(device, Path(str(config["secret-file"])), float(config["heartbeat-timeout-s"]))
+            return Message(remote.answer(kind, message.content), reply_to=message)
+        return Message(answer(cast(orders.Handler, device), kind, message.content), reply_to=message)
+    except orders.Failure as failure:
+        return Message(Error(failure.code, failure.reason), reply_to=message)
+
+
+app.train()(relay)
+for _kind in orders.ORDERS.keys() - {orders.Train.KIND}:
+    app.query(_kind.removeprefix("query."))(relay)
 
 
 @app.query("ping")

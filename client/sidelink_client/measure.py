@@ -31,7 +31,7 @@ _NEWEST_WEIGHT = 0.5
 def gradient_cpu_s(host: Host, own: Samples) -> float:
     """A quick look at the CPU time of one sample's gradient on this host."""
     sample = own[:_SPOT_CHECK_SAMPLES]
-    return gradient_s_per_sample(host.model, host.job, sample, 0.0, time.thread_time) if len(own) else 0.0
+    return gradient_s_per_sample(host.learner.model, host.job, sample, 0.0, time.thread_time) if len(own) else 0.0
 
 
 def profile(host: Host, modelled: Profile, own: Samples) -> tuple[Profile, float | None]:
@@ -64,12 +64,11 @@ def peers_bps(host: Host, addresses: dict[str, str]) -> dict[str, float]:
         return {name: bps for name, bps in zip(addresses, pool.map(rate_bps, addresses), strict=True) if bps}
 
 
-def updated(host: Host, old: Profile, report: Report) -> Profile:
-    """The profile after a round. A round that also waited for the edge says nothing clear about the CPU."""
-    if report.status != "trained" or report.components_offloaded:
+def updated(old: Profile, report: Report) -> Profile:
+    """The profile after a round."""
+    if not report.s_per_flop:
         return old
-    flops = host.job.flops_per_sample * report.samples * host.job.scenario.training.local_steps
-    s_per_flop = _NEWEST_WEIGHT * report.measured_compute_s / flops + (1 - _NEWEST_WEIGHT) / old.flops_per_s
+    s_per_flop = _NEWEST_WEIGHT * report.s_per_flop + (1 - _NEWEST_WEIGHT) / old.flops_per_s
     return old.model_copy(update={"flops_per_s": 1 / s_per_flop})
 
 
@@ -77,7 +76,9 @@ def _sustained_flops_per_s(host: Host, own: Samples) -> float:
     """A throttled or shared CPU wanders for seconds at a time, so it is timed for longer than a steady one."""
 
     def window() -> float:
-        return host.job.flops_per_sample / gradient_s_per_sample(host.model, host.job, own, _WINDOW_S, clock.now)
+        return host.job.flops_per_sample / gradient_s_per_sample(
+            host.learner.model, host.job, own, _WINDOW_S, clock.now
+        )
 
     window()  # after a rest, a boosted clock or a CPU limiter allows a burst that no long round keeps up
     speeds = [window() for _ in range(_FEWEST_WINDOWS)]

@@ -23,14 +23,23 @@ if TYPE_CHECKING:
     from sidelink_server.planning.own_policy import D2DProblem as D2DProblem
     from sidelink_server.planning.plan import Move as Move
     from sidelink_server.planning.plan import Plan as Plan
+    from sidelink_server.rounds.selection.base import Candidate as Candidate
+    from sidelink_server.rounds.selection.base import SelectionRule as SelectionRule
     from sidelink_shared.config.scenario import Scenario as Scenario
     from sidelink_shared.errors import InputError as InputError
     from sidelink_shared.errors import RunError as RunError
+    from sidelink_shared.learning.algorithms.base import ClientAlgorithm as ClientAlgorithm
+    from sidelink_shared.learning.algorithms.base import LocalRound as LocalRound
+    from sidelink_shared.learning.algorithms.base import Update as Update
+    from sidelink_shared.learning.codecs.base import Codec as Codec
     from sidelink_shared.learning.models.base import Model as Model
     from sidelink_shared.offload.task import Placement as Placement
     from sidelink_shared.offload.task import Task as Task
 
 _EXPORTS = {
+    "sidelink_server.rounds.selection.base": ["Candidate", "SelectionRule"],
+    "sidelink_shared.learning.algorithms.base": ["ClientAlgorithm", "LocalRound", "Update"],
+    "sidelink_shared.learning.codecs.base": ["Codec"],
     "sidelink.following": ["Watcher"],
     "sidelink.planning": ["plan"],
     "sidelink.report": ["write_report"],

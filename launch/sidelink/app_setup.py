@@ -34,7 +34,7 @@ def set_up_app(scenario: Scenario) -> Setup:
     shape, no_rows = Shape((), "float32", ()), np.empty(0, np.int64)
     split = Split([], Samples(np.empty(0, np.float32), no_rows, no_rows), shape, project.sha256())
     job = Job(scenario=scenario, shape=shape, data_hash=split.hash, flops_per_sample=0, sample_bits=0, model_bits=0)
-    return Setup(job, devices, split, weights=0)
+    return Setup(job, devices, split, weights=0, learner=None)  # type: ignore[arg-type]
 
 
 def _check_wishes(scenario: Scenario) -> None:

@@ -32,19 +32,19 @@ def run(
     report: bool = True,
     watcher: Watcher | None = None,
 ) -> Run:
-    """Run a scenario with real processes, and return its run folder: `out`, or a new one under runs/.
+    """Run a scenario, by default with real processes, and return its run folder: `out`, or a new one under runs/.
 
     `app` is the folder of a Flower project, to run on the scenario's fleet in place of its data and model.
     Raises InputError for bad input and RunError for a run that fails. No process is left behind either way.
     """
     commanded_at = clocks.now()
-    with process.supervisor() as supervisor:
-        loaded = load(scenario, {**app_overrides(app), **(overrides or {}), **clock_overrides(clock, speed)})
+    loaded = load(scenario, {**app_overrides(app), **(overrides or {}), **clock_overrides(clock, speed)})
+    with process.supervisor_for(loaded) as supervisor:
         return start(supervisor, loaded, out, report, watcher, commanded_at)
 
 
 def start(
-    supervisor: process.Supervisor,
+    supervisor: process.Supervisor | None,
     scenario: Scenario,
     out: str | Path | None,
     report: bool,
@@ -79,13 +79,13 @@ def resume(folder: str | Path, *, report: bool = True, watcher: Watcher | None =
         if earlier.summary["status"] != "complete":
             if earlier.scenario.app:
                 raise InputError(f"{path}: a Flower project keeps its own state, so it cannot be resumed; run it again")
-            with process.supervisor() as supervisor:
+            with process.supervisor_for(earlier.scenario) as supervisor:
                 _execute(supervisor, earlier.scenario, same_folder, watcher, commanded_at)
     return finish(path, report)
 
 
 def _execute(
-    supervisor: process.Supervisor,
+    supervisor: process.Supervisor | None,
     scenario: Scenario,
     take_folder: Callable[[Job, Mapping[str, str]], AbstractContextManager[tuple[Path, int]]],
     watcher: Watcher | None,
@@ -95,6 +95,13 @@ def _execute(
     setup = set_up_app(scenario) if scenario.app else set_up(scenario)
     capacity.check_memory(setup)
     digests, watcher = inputs.digests(scenario, setup.devices), watcher or Watcher()
+    if not supervisor:
+        from sidelink.local.in_memory import run_in_memory
+
+        with take_folder(setup.job, digests) as (folder, _):
+            watcher.began(folder, scenario.training.rounds)
+            run_in_memory(setup, folder, commanded_at, Follower(folder, watcher).catch_up)
+        return folder
     with launcher.pack(setup) as packed, take_folder(packed.job, digests) as (folder, lock):
         del setup  # the devices hold the data from here on
         watcher.began(folder, 0 if scenario.app else scenario.training.rounds)

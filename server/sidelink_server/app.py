@@ -6,16 +6,21 @@ from typing import cast
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from sidelink_server.experiment import conduct
+from sidelink_server.edge_trainer import EdgeTrainer
+from sidelink_server.experiment import Server, conduct
 from sidelink_server.record import folder as run_folder
 from sidelink_server.record import origin
-from sidelink_server.transport.grid import StreamGrid
+from sidelink_server.transport.grid_links import GridLinks, Mailbox
+from sidelink_server.transport.polling import Polling
+from sidelink_shared.config import fleet
 from sidelink_shared.config.job import Job
 from sidelink_shared.config.job_file import read_job
 from sidelink_shared.data.device_file import read_device_file
 from sidelink_shared.data.samples import Samples
 from sidelink_shared.errors import InputError
+from sidelink_shared.learning.descent import Learner
 from sidelink_shared.system import clock
+from sidelink_shared.transport.network import Network
 
 app = ServerApp()
 
@@ -24,15 +29,19 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     config = context.run_config
     commanded_at = float(config["commanded-at"]) or clock.now()
-    if isinstance(grid, StreamGrid):  # the launcher has loaded these and begun the folder
+    if "edge-network" in config:  # a local run, whose launcher has loaded these and begun the folder
         job, test, folder = cast(Job, config["job"]), cast(Samples, config["test"]), Path(str(config["out"]))
+        links = GridLinks(cast(Mailbox, grid), local=True)
+        edge = EdgeTrainer(cast(Network, config["edge-network"]), str(config["edge"])) if config["edge"] else None
     else:
+        links, edge = GridLinks(Polling(grid), local=False), None
         job = read_job(job_file := Path(str(config["job"])))
         test = read_device_file(Path(str(config["test"])), job.shape, 0)
         run_folder.lock(job_file.absolute().parent)  # a deployment's devices serve one run at a time
         folder = (_same_folder if config["resume"] else _new_folder)(job, str(config["out"]))
         print(f"The run's folder is {folder.absolute()}")
-    conduct(grid, job, test, folder, float(config["patience-s"]), commanded_at)
+    server = Server(job, fleet.devices(job.scenario), Learner(job.scenario, job.shape), test, links, edge)
+    conduct(server, folder, float(config["patience-s"]), commanded_at)
 
 
 def _new_folder(job: Job, out: str) -> Path:

@@ -1,4 +1,4 @@
-"""The edge service: it stores devices' blocks and returns their partial gradients."""
+"""The edge service: it stores devices' blocks, and returns their partial gradients or trains on them."""
 
 import threading
 from dataclasses import dataclass, field
@@ -6,17 +6,28 @@ from dataclasses import dataclass, field
 import grpc
 import numpy as np
 
-from sidelink_shared import seeds
+from sidelink_server.edge_trainer import SERVER
 from sidelink_shared.config import fleet
 from sidelink_shared.config.job import Job
-from sidelink_shared.data.samples import Indices
+from sidelink_shared.data.samples import Indices, Samples
+from sidelink_shared.learning.algorithms.base import LocalRound
 from sidelink_shared.learning.blocks import Blocks, gradient_s_per_sample
-from sidelink_shared.learning.models import build_model
+from sidelink_shared.learning.descent import PROXIMAL_MU, Learner
+from sidelink_shared.offload.steps import blocks_of, steps_per_pass
 from sidelink_shared.offload.task import COMPONENTS
 from sidelink_shared.system import clock
 from sidelink_shared.transport import chunks, rpc
-from sidelink_shared.transport.access import Access
-from sidelink_shared.transport.edge_pb2 import DESCRIPTOR, BlockChunk, GradientReply, GradientRequest, Speed
+from sidelink_shared.transport.edge_pb2 import (
+    DESCRIPTOR,
+    BlockChunk,
+    GradientReply,
+    GradientRequest,
+    Holding,
+    Speed,
+    TrainReply,
+    TrainRequest,
+)
+from sidelink_shared.transport.network import Network
 from sidelink_shared.transport.samples_pb2 import Received
 
 _MEASURE_S = 0.5
@@ -32,24 +43,24 @@ class _Locker:
 
 
 class EdgeService:
-    def __init__(self, job: Job, access: Access, listen: str = rpc.LOOPBACK) -> None:
-        self._job, self._model = job, build_model(job.scenario, job.shape)
-        weights = self._model.initial_weights(seeds.stream(job.scenario.seed, "weights"))
+    def __init__(self, job: Job, learner: Learner, network: Network) -> None:
+        self._job, self._learner, self._model, weights = job, learner, learner.model, learner.initial_weights
         self._weights_shape = weights.shape
-        self._devices = {device.name for device in fleet.devices(job.scenario)}
+        self._devices = {device.name: device.index for device in fleet.devices(job.scenario)}
         self._lockers: dict[str, _Locker] = {}
         self._lock = threading.Lock()
         self._speed: Speed | None = None
         picks_bytes = np.dtype(np.int64).itemsize * (job.scenario.training.batch_size or 0)
-        max_bytes = chunks.max_message_bytes(job.shape) + weights.nbytes + picks_bytes
-        options = rpc.options(job.scenario.runtime.heartbeat_timeout_s, max_bytes)
+        max_bytes = chunks.max_message_bytes(job.shape) + 2 * weights.nbytes + picks_bytes
         handlers: rpc.Handlers = {
             "Store": self._store,
             "Gradient": self._gradient,
+            "Train": self._train,
+            "Holds": self._holds,
             "Probe": rpc.echo,
             "Measure": self._measure,
         }
-        self.server = rpc.Service(DESCRIPTOR.services_by_name["Edge"], handlers, "device", access, listen, options)
+        self.server = network.serve(DESCRIPTOR.services_by_name["Edge"], handlers, "device", max_bytes)
 
     def _store(self, request: BlockChunk) -> Received:
         if request.device not in self._devices or request.block >= COMPONENTS:
@@ -67,16 +78,48 @@ class EdgeService:
 
     def _gradient(self, request: GradientRequest) -> GradientReply:
         weights = chunks.array(request.weights, np.float32, self._weights_shape, "weights")
-        locker = self._lockers.get(request.device)
-        wanted = {part.block for part in request.parts}
-        if not locker or locker.version != request.version or not wanted <= locker.blocks.samples.keys():
-            raise rpc.Refused("the edge does not hold these blocks", grpc.StatusCode.NOT_FOUND)
+        locker = self._locker(request.device, request.version, {part.block for part in request.parts})
         picks = {part.block: _picks(part.picks, len(locker.blocks.samples[part.block])) for part in request.parts}
         with np.errstate(all="ignore"):
             gradient, loss = locker.blocks.gradient(weights, picks)
         if not self._job.scenario.edge.keep_blocks:
             self._lockers.pop(request.device, None)
         return GradientReply(gradient=gradient.tobytes(), loss=loss)
+
+    def _train(self, request: TrainRequest) -> TrainReply:
+        """A round's passes over some blocks, with the steps that a device would take."""
+        if request.device != SERVER or not request.sources:
+            raise rpc.Refused("only the server may ask for that", grpc.StatusCode.PERMISSION_DENIED)
+        learner, parts = self._learner, []
+        for source in request.sources:
+            blocks = self._locker(source.device, source.version, set()).blocks.samples
+            parts += [blocks[block] for block in blocks_of(source.blocks) if block in blocks]
+        weights, samples = (
+            chunks.array(request.weights, np.float32, self._weights_shape, "weights"),
+            Samples.join(parts),
+        )
+        start = chunks.array(request.start, np.float32, self._weights_shape, "start") if request.start else weights
+        rate, config = learner.learning_rate(request.round), {PROXIMAL_MU: request.proximal_mu}
+        local = LocalRound(request.round, start[: learner.trained], len(samples), rate, config)
+        device = self._devices[request.sources[0].device]
+        batches = learner.batches(len(samples), "edge batches", device, request.round, request.turn)
+        with np.errstate(all="ignore"):
+            if learner.is_plain(local):
+                weights, losses = learner.descend_plainly(weights, learner.hold(samples), batches, local)
+            else:
+                weights, losses = learner.descend(weights, (learner.gradient_of(samples, b) for b in batches), local)
+        loss = sum(losses[: steps_per_pass(self._job, len(samples))])
+        return TrainReply(weights=weights.tobytes(), loss=loss, effective_steps=local.effective_steps)
+
+    def _holds(self, request: Holding) -> Holding:
+        locker = self._lockers.get(request.device)
+        return Holding(version=locker.version if locker else 0)
+
+    def _locker(self, device: str, version: int, blocks: set[int]) -> _Locker:
+        locker = self._lockers.get(device)
+        if not locker or locker.version != version or not blocks <= locker.blocks.samples.keys():
+            raise rpc.Refused("the edge does not hold these blocks", grpc.StatusCode.NOT_FOUND)
+        return locker
 
     def _measure(self, _: Received) -> Speed:
         with self._lock:

@@ -28,7 +28,7 @@ class TimedApp:
                 self._app = self._app or self._project.load("clientapp", ClientApp, self._seed, self._first_node_id)
             except InputError as error:
                 traceback.print_exc()
-                return Message(Error(orders.BAD_INPUT, str(error)), reply_to=message)
+                return Message(Error(orders.Failure.BAD_INPUT, str(error)), reply_to=message)
             if message.metadata.message_type == LOAD:
                 return Message(RecordDict(), reply_to=message)
             began_s = _cpu_s()

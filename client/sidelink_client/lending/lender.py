@@ -12,6 +12,7 @@ from sidelink_shared.config.job import Job
 from sidelink_shared.data.samples import Indices
 from sidelink_shared.system import clock
 from sidelink_shared.transport import chunks, rpc
+from sidelink_shared.transport.network import Caller
 from sidelink_shared.transport.orders import Deliveries, Delivery, Lend, Loan
 from sidelink_shared.transport.peer_pb2 import LoanChunk
 
@@ -30,7 +31,7 @@ class _Sending:
     measured_s: float = 0.0
 
 
-def dial(caller: rpc.Caller, addresses: dict[str, str]) -> None:
+def dial(caller: Caller, addresses: dict[str, str]) -> None:
     """Open the links to these peers. One that fails is reported when its loan does."""
     with ThreadPoolExecutor(_LANES) as pool:
         list(pool.map(lambda name: caller.answers(addresses[name], name, _PROBE), addresses))
@@ -39,7 +40,7 @@ def dial(caller: rpc.Caller, addresses: dict[str, str]) -> None:
 class Lender:
     """Carries out one order."""
 
-    def __init__(self, job: Job, shard: Shard, caller: rpc.Caller, order: Lend) -> None:
+    def __init__(self, job: Job, shard: Shard, caller: Caller, order: Lend) -> None:
         self._job, self._shard, self._caller, self._order = job, shard, caller, order
         self._began = clock.now()
         self._pacer = clock.Pacer(job.scenario.runtime, order.sent_at)
@@ -91,7 +92,7 @@ class Lender:
         request = LoanChunk(
             owner=spec.name,
             borrower=loan.borrower,
-            epoch=self._order.epoch,
+            plan_version=self._order.plan_version,
             edge_allowed=spec.uses_edge,
             label_counts_allowed=spec.shares_label_counts,
             chunk=chunk,

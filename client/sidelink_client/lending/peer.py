@@ -8,7 +8,7 @@ import grpc
 from sidelink_client.lending.shard import Borrowed
 from sidelink_shared.config.job import Job
 from sidelink_shared.transport import chunks, rpc
-from sidelink_shared.transport.access import Access
+from sidelink_shared.transport.network import Network
 from sidelink_shared.transport.peer_pb2 import DESCRIPTOR, LoanChunk
 from sidelink_shared.transport.samples_pb2 import Received
 
@@ -16,19 +16,18 @@ SERVICE = DESCRIPTOR.services_by_name["Peer"]
 
 
 class _Arrival(NamedTuple):
-    epoch: int
+    plan_version: int
     parcel: chunks.Parcel
     borrowed: Borrowed
 
 
 class PeerService:
-    def __init__(self, job: Job, names: list[str], access: Access, listen: str) -> None:
+    def __init__(self, job: Job, names: list[str], network: Network) -> None:
         self._shape = job.shape
         self._lock = threading.Lock()
         self._inboxes: dict[str, dict[str, _Arrival]] = {name: {} for name in names}
-        options = rpc.options(job.scenario.runtime.heartbeat_timeout_s, chunks.max_message_bytes(job.shape))
         handlers: rpc.Handlers = {"Lend": self._lend, "Probe": rpc.echo}
-        self.server = rpc.Service(SERVICE, handlers, "owner", access, listen, options)
+        self.server = network.serve(SERVICE, handlers, "owner", chunks.max_message_bytes(job.shape))
 
     def collect(self, borrower: str) -> list[tuple[str, Borrowed]]:
         """Empty a device's inbox, and return the parcels that arrived whole, by owner."""
@@ -42,12 +41,12 @@ class PeerService:
         with self._lock:
             inbox = self._inboxes[request.borrower]
             arrival = inbox.get(request.owner)
-            if arrival and request.epoch < arrival.epoch:
+            if arrival and request.plan_version < arrival.plan_version:
                 raise rpc.Refused("a later order has replaced this loan", grpc.StatusCode.ABORTED)
-            if not arrival or request.epoch > arrival.epoch:
+            if not arrival or request.plan_version > arrival.plan_version:
                 parcel = chunks.Parcel(self._shape, request.chunk.total)
                 borrowed = Borrowed(parcel.samples, request.edge_allowed, request.label_counts_allowed)
-                arrival = _Arrival(request.epoch, parcel, borrowed)
+                arrival = _Arrival(request.plan_version, parcel, borrowed)
             arrival.parcel.add(request.chunk)
             inbox[request.owner] = arrival
         return Received()

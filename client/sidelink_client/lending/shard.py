@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sidelink_shared.config.fleet import DeviceSpec
 from sidelink_shared.data import lending
@@ -27,7 +28,7 @@ class Shard:
         self.spec, self.own = spec, own
         self.borrowed: dict[str, Borrowed] = {}
         self._private = private_mask(spec, own)
-        self._lent = np.zeros(len(own), bool)
+        self._lent: NDArray[np.bool_] | None = None
 
     @property
     def may_tell_label_counts(self) -> bool:
@@ -67,15 +68,16 @@ class Shard:
             if not np.array_equal(samples.rows, rows):
                 samples = samples[_positions(samples, rows)]
             kept[owner] = replace(offered[owner][-1], samples=samples)
-        self.borrowed, self._lent = kept, np.isin(self.own.rows, lent)
+        self.borrowed, self._lent = kept, np.isin(self.own.rows, lent) if lent else None
 
-    def held(self) -> tuple[Samples, Indices]:
+    def held(self, with_edge: bool) -> tuple[Samples, Indices]:
         """What the device trains on, and the positions in it of the samples that may reach the edge."""
-        own = self.own[~self._lent] if self._lent.any() else self.own
-        allowed = [~self._private[~self._lent]]
-        allowed += [np.full(len(part.samples), part.edge_allowed) for part in self.borrowed.values()]
-        samples = Samples.join([own, *(part.samples for part in self.borrowed.values())])
-        return samples, np.flatnonzero(np.concatenate(allowed) & self.spec.uses_edge)
+        here = slice(None) if self._lent is None else ~self._lent
+        samples = Samples.join([self.own[here], *(part.samples for part in self.borrowed.values())])
+        if not (with_edge and self.spec.uses_edge):
+            return samples, np.empty(0, np.int64)
+        allowed = [np.full(len(part.samples), part.edge_allowed) for part in self.borrowed.values()]
+        return samples, np.flatnonzero(np.concatenate([~self._private[here], *allowed]))
 
 
 def _positions(samples: Samples, rows: Rows) -> Indices:

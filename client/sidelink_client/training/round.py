@@ -1,121 +1,184 @@
-"""One device's round: real gradient steps, each held to its modelled time."""
+"""One device's round: lay out its timeline, take the real steps that it holds, and keep to its time."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from sidelink_client.host import Host
 from sidelink_client.training.work import Work
-from sidelink_shared.config.fleet import DeviceSpec
+from sidelink_shared import seeds
+from sidelink_shared.learning.algorithms.base import Arrays, ClientAlgorithm, LocalRound
+from sidelink_shared.learning.descent import Batch, Gradient
 from sidelink_shared.learning.models.base import Vector
-from sidelink_shared.offload.steps import ALL_LOCAL, Offloader, Speeds, placement_text
-from sidelink_shared.offload.task import Placement
+from sidelink_shared.learning.payload import part, size_bytes
+from sidelink_shared.offload.steps import EVERY_BLOCK, Offloader, samples_in, steps_per_pass
 from sidelink_shared.system import clock
+from sidelink_shared.system.invitation import Invitation
+from sidelink_shared.system.timeline import charge_upload, lay_out, lay_out_block_upload
 from sidelink_shared.system.world import Conditions
 from sidelink_shared.transport.orders import Report, Train
 
-
-@dataclass(frozen=True)
-class Outcome:
-    report: Report
-    weights: Vector | None = None  # None if the device missed the round
-    train_loss: float = 0.0
+_ALGORITHM = "algorithm."  # prefixes its part of the device's state, and of the order's arrays
 
 
 class Round:
-    def __init__(self, host: Host, spec: DeviceSpec, work: Work, offloader: Offloader, order: Train) -> None:
+    def __init__(self, host: Host, work: Work, offloader: Offloader, conditions: Conditions, order: Train) -> None:
         self._began = clock.now()
-        self._host, self._work, self._offloader, self._order = host, work, offloader, order
-        self._scenario, self._profile = host.job.scenario, offloader.profile
-        usual = Speeds(self._profile.flops_per_s, self._profile.uplink_bps)
-        self._conditions = Conditions(self._scenario, spec, usual, order.round, offloader.steps_per_round)
-        self._pacer = clock.Pacer(self._scenario.runtime, order.sent_at)
-        self._deadline_s = self._scenario.training.deadline_s or np.inf
-        self._modelled_s = self._sending_s = self._working_s = self._offloaded = 0.0
-        self._phases = dict.fromkeys(("download_s", "compute_s", "offload_s", "upload_s"), 0.0)
-        self._components, self._placement, self._edge_bytes = 0, ALL_LOCAL, work.edge.bytes
+        self._host, self._work, self._order, self._conditions = host, work, order, conditions
+        self._offloader, self._invitation = offloader, order.invitation
+        self._pacer = clock.Pacer(host.job.scenario.runtime, order.sent_at) if order.paced else None
+        self._on_host_clock = host.job.scenario.runtime.clock == "host"
+        self._edge_bytes, self._working_s, self._edge_version = work.edge_bytes, 0.0, None
+        work.retry_edge()
+        self._lay_out(0 if work.edge_failure else math.inf)
+        if self._steps.handed_over and self._steps_begin():
+            self._edge_version = work.hand_over(self._steps.handed_over)
+            if work.edge_failure:
+                self._lay_out(0)
 
-    def train(self, weights: Vector, proximal_mu: float) -> Outcome:
-        """`proximal_mu` is FedProx's pull toward the global weights."""
-        if self._conditions.absent:
-            return Outcome(Report(status="absent", samples=len(self._work.rows)))
-        self._work.retry_edge()
-        self._spend("download_s", self._offloader.down_s)
-        trained, loss = self._descend(weights, proximal_mu)
-        steps, at_s = self._offloader.steps_per_round, self._order.start_s + self._modelled_s
-        sending_s = self._conditions.sending_s(steps, at_s, self._host.job.model_bits)
-        self._sending_s += self._spend("upload_s", sending_s)
-        self._spend("upload_s", self._scenario.world.latency_s)
-        self._pacer.wait_until(min(self._modelled_s, self._deadline_s))
-        if self._missed():
-            return Outcome(self._report(weights.nbytes, 0))
-        return Outcome(self._report(weights.nbytes, trained.nbytes), trained, loss)
-
-    def _descend(self, start: Vector, proximal_mu: float) -> tuple[Vector, float]:
-        """The new weights, and the mean loss over the first pass (Cai eq. 2)."""
-        model, training = self._host.model, self._scenario.training
-        first_pass = self._offloader.steps_per_round // training.local_steps
-        weights, first_loss = start, 0.0
-        for step, (picks, samples) in enumerate(self._work.batches(self._order.round)):
-            if self._missed():
-                break
-            self._pacer.wait_until(self._modelled_s)
-            began = clock.now()
-            (gradient, loss), self._placement = self._work.gradient(weights, picks, self._place(step))
-            mean = (gradient / samples).astype(np.float32)
-            if proximal_mu:
-                mean += proximal_mu * (weights - start)
-            weights = model.step(weights, mean, training.learning_rate)
-            first_loss += loss if step < first_pass else 0.0
-            self._working_s += clock.now() - began
-            self._charge(step)
-        return weights, first_loss / len(self._work.rows) + model.penalty(start)
-
-    def _place(self, step: int) -> Placement:
-        if self._work.edge_failure or not self._offloader.share:
-            return ALL_LOCAL
-        believed = self._conditions.believed(step, self._order.start_s + self._modelled_s)
-        return self._offloader.place(believed, self._order.round, step)
-
-    def _charge(self, step: int) -> None:
-        sending_s = partial(self._conditions.sending_s, step, self._order.start_s + self._modelled_s)
-        time = self._offloader.charge(self._placement, self._conditions.flops_per_s(step), sending_s)
-        spent_s = self._spend("compute_s", time.compute_s) + self._spend("offload_s", time.delay_s - time.compute_s)
-        self._sending_s += min(time.send_s, spent_s)
-        if self._placement is not ALL_LOCAL:
-            self._components += int(self._placement.sum())
-            self._offloaded += float(self._offloader.blocks @ self._placement)
-
-    def _spend(self, phase: str, seconds: float) -> float:
-        """Advance modelled time, and return the part that came before the deadline."""
-        spent_s = max(0.0, min(seconds, self._deadline_s - self._modelled_s))
-        self._phases[phase] += spent_s
-        self._modelled_s += seconds
-        return spent_s
-
-    def _missed(self) -> bool:
-        on_host = self._scenario.runtime.clock == "host"
-        return (clock.now() - self._began if on_host else self._modelled_s) > self._deadline_s
-
-    def _report(self, bytes_down: int, bytes_up: int) -> Report:
-        profile, samples = self._profile, len(self._work.rows)
-        found = self._conditions.found(self._order.start_s + self._modelled_s)
+    def train(self, state: Arrays) -> Report:
+        """`state`, of the algorithm and the codec, is brought up to date."""
+        learner, order, invitation = self._host.learner, self._order, self._invitation
+        start, samples = order.arrays["weights"], self._work.samples
+        local = LocalRound(
+            invitation.round,
+            start[: learner.trained],
+            len(samples),
+            learner.learning_rate(invitation.round),
+            order.config,
+            part(order.arrays, _ALGORITHM),
+            part(state, _ALGORITHM),
+        )
+        weights, loss, loss_samples = self._descend(start, local)
+        upload = self._upload(weights, local, state) if self._in_time(self._timeline.sends_at_s) else {}
+        finished = bool(upload) and self._in_time(self._timeline.total_s)
+        loss_rms = learner.loss_rms(start, samples) if finished and order.wants_loss_rms else math.nan
+        if self._pacer:
+            self._pacer.wait_until(min(self._timeline.total_s - self._timeline.edge_s, invitation.allowed_s))
         return Report(
-            status="trained" if bytes_up else "missed",
-            samples=samples,
-            **self._phases,
-            energy_j=profile.cpu_power_w * self._phases["compute_s"] + profile.tx_power_w * self._sending_s,
+            arrays=upload,
+            finished=finished,
+            timeline=self._timeline,
+            samples=len(samples),
+            loss=loss if math.isfinite(loss) else None,
+            loss_samples=loss_samples,
+            loss_rms=loss_rms if math.isfinite(loss_rms) else None,
+            effective_steps=local.effective_steps,
+            has_state=bool(state),
             measured_s=clock.now() - self._began,
             measured_compute_s=self._working_s,
-            bytes_down=bytes_down,
-            bytes_up=bytes_up,
-            bytes_edge=self._work.edge.bytes - self._edge_bytes,
-            placement=placement_text(self._placement),
-            components_offloaded=self._components,
-            offloaded_share=self._offloaded / samples / self._offloader.steps_per_round,
-            at_edge=placement_text(self._offloader.at_edge),
-            edge_failure=self._work.edge_failure,
-            flops_per_s=found.flops_per_s,
-            uplink_bps=found.uplink_bps,
+            **self._speeds_found(size_bytes(upload) / start.nbytes, finished),
+            **self._edge_use(),
         )
+
+    def _lay_out(self, edge_steps: float) -> None:
+        self._timeline, self._steps = lay_out(self._offloader, self._conditions, self._invitation, edge_steps)
+
+    def _steps_begin(self) -> bool:
+        return self._timeline.receive_s + self._timeline.latency_s < self._invitation.allowed_s
+
+    def _descend(self, weights: Vector, local: LocalRound) -> tuple[Vector, float, int]:
+        """The new weights, and the summed loss of the first pass (Cai eq. 2) with the samples that it covers."""
+        learner, work, invitation, steps = self._host.learner, self._work, self._invitation, self._steps
+        if not (steps.ends_s and self._steps_begin()):
+            return weights, 0.0, 0
+        samples = work.kept(steps.handed_over)
+        batches = learner.batches(len(samples), "batches", work.spec.index, invitation.round, invitation.turn)
+        batches = batches[: steps.begun_by(invitation.allowed_s)]
+        began = clock.now()
+        in_blocks = len(work.movable) and self._host.job.scenario.edge.task == "step"
+        if in_blocks or not learner.is_plain(local) or (self._on_host_clock and invitation.limit_s is not None):
+            gradients = (
+                learner.gradient_of(samples, batch) if steps.handed_over else partial(self._gradient, step, batch)
+                for step, batch in enumerate(batches)
+            )
+            weights, losses = learner.descend(weights, self._paced(gradients), local)
+        else:
+            held = learner.hold(samples) if steps.handed_over else work.held()
+            weights, losses = learner.descend_plainly(weights, held, batches, local)
+        self._working_s += clock.now() - began
+        first_pass = batches[: min(len(losses), steps_per_pass(self._host.job, len(samples)))]
+        covered = sum([len(samples if batch is None else batch) for batch in first_pass])
+        return weights, sum(losses[: len(first_pass)]), covered
+
+    def _paced(self, gradients: Iterator[Gradient]) -> Iterator[Gradient]:
+        """Each step starts when the one before it ends in modelled time, so the edge is called when it would be."""
+        for step, gradient in enumerate(gradients):
+            if step >= len(self._steps.ends_s) or not self._in_time(0.0):
+                return
+            if self._pacer and step:
+                began = clock.now()
+                self._pacer.wait_until(self._steps.ends_s[step - 1])
+                self._working_s -= clock.now() - began
+            yield gradient
+
+    def _gradient(self, step: int, batch: Batch, weights: Vector) -> tuple[Any, float, int]:
+        work, placements = self._work, self._steps.placements
+        placement = placements[step] if placements else 0
+        gradient, loss = work.gradient(weights, batch, placement)
+        if placement and work.edge_failure:
+            self._lay_out(step)
+        return gradient, loss, len(work.samples if batch is None else batch)
+
+    def _upload(self, weights: Vector, local: LocalRound, state: Arrays) -> Arrays:
+        """The reply's arrays. The timeline is charged their real size, on the scale of `model.bits`."""
+        host, invitation, extras = self._host, self._invitation, {}
+        if type(host.learner.algorithm) is not ClientAlgorithm:
+            with host.learner.blamed():
+                extras = host.learner.algorithm.finish(weights[: host.learner.trained], local)
+            for name in part(state, _ALGORITHM):
+                del state[_ALGORITHM + name]
+            state.update({_ALGORITHM + name: np.asarray(value) for name, value in local.state.items()})
+        keys = (host.job.scenario.seed, "codec", self._work.spec.index, invitation.round, invitation.turn)
+        upload = host.payloads.encode(weights, local.start, extras, state, partial(seeds.for_turn, *keys))
+        if (size := size_bytes(upload) / weights.nbytes) != host.job.upload_size:
+            charge_upload(self._timeline, self._conditions, invitation.start_s, size * host.job.model_bits)
+        return upload
+
+    def _in_time(self, modelled_s: float) -> bool:
+        return (clock.now() - self._began if self._on_host_clock else modelled_s) <= self._invitation.allowed_s
+
+    def _speeds_found(self, upload_size: float, finished: bool) -> dict[str, Any]:
+        job, steps = self._host.job, self._steps
+        if not self._on_host_clock:
+            usual_s = (upload_size or job.upload_size) * job.model_bits / self._conditions.uplink.mean_bps
+            return {"s_per_flop": steps.s_per_flop, "uplink_slowness": self._timeline.send_s / usual_s}
+        if not finished or steps.handed_over or any(steps.placements):  # waiting for the edge hides the CPU's speed
+            return {}
+        flops = job.flops_per_sample * len(self._work.samples) * len(steps.ends_s) / self._offloader.per_pass
+        return {"s_per_flop": self._working_s / flops}
+
+    def _edge_use(self) -> dict[str, Any]:
+        work, steps = self._work, self._steps
+        if not len(work.movable):
+            return {}
+        placements = steps.placements[: steps.begun_by(self._invitation.allowed_s)] or [steps.handed_over]
+        offloaded = sum(samples_in(len(work.movable), placement) for placement in placements)
+        return {
+            "bytes_edge": work.edge_bytes - self._edge_bytes,
+            "placement": placements[-1],
+            "components_offloaded": sum(placement.bit_count() for placement in placements),
+            "offloaded_share": offloaded / len(work.samples) / (len(steps.placements) or 1),
+            "edge_failure": work.edge_failure,
+            "edge_version": self._edge_version,
+        }
+
+
+def send_blocks(work: Work, offloader: Offloader, conditions: Conditions, invitation: Invitation) -> Report:
+    """Give the edge every sample that may go there."""
+    began, sent = clock.now(), work.edge_bytes
+    version = work.hand_over(EVERY_BLOCK)
+    timeline = lay_out_block_upload(offloader, conditions, invitation)
+    return Report(
+        finished=version is not None and timeline.total_s <= invitation.allowed_s,
+        timeline=timeline,
+        samples=len(work.samples),
+        measured_s=clock.now() - began,
+        bytes_edge=work.edge_bytes - sent,
+        placement=EVERY_BLOCK,
+        edge_failure=work.edge_failure,
+        edge_version=version,
+    )

@@ -39,14 +39,15 @@ def run(
     json: JsonOption = False,
 ) -> None:
     """Run a scenario with real processes. With none, nine phones use D2D and edge offloading."""
+    from sidelink.cli.flower_app import app_settings
     from sidelink.local import process
 
-    with process.supervisor() as supervisor:  # it imports Flower while this process loads the data
+    loaded = load_scenario(scenario, [*app_settings(app), *(settings or [])], clock, speed)
+    with process.supervisor_for(loaded) as supervisor:  # it imports Flower while this process loads the data
         from sidelink import running
-        from sidelink.cli.flower_app import AppProgress, app_settings
+        from sidelink.cli.flower_app import AppProgress
         from sidelink.cli.progress import RunProgress
 
-        loaded = load_scenario(scenario, [*app_settings(app), *(settings or [])], clock, speed)
         with AppProgress() if loaded.app else RunProgress() as progress:
             result = running.start(supervisor, loaded, out, report, progress, IMPORTED_AT)
     show(result, json)
@@ -113,9 +114,11 @@ def show(result: "Run", json: bool) -> None:
         "measured time": f"{summary['measured_s']:.4g} s ({clock})",
         "overhead": summary["clock"] != "virtual"
         and f"{summary['overhead_s']:.3g} s of it in messages and polling, beyond each round's slowest device",
-        "gain": summary["baseline_s"] and _gain(summary),
+        "gain": summary["format"] > 1 and summary["baseline_s"] and _gain(summary),
         "moved": f"{summary['samples_moved']:,} samples between devices, "
         f"{summary['components_offloaded']:,} components to the edge",
+        "unused": "; ".join(summary.get("unused", ())),
+        "target": summary.get("reached_target") is not None and ("reached" if summary["reached_target"] else "missed"),
         "energy": f"{summary['energy_j']:.4g} J",
         "events": ", ".join(f"{count} {kind}" for kind, count in summary["event_counts"].items()),
         "run folder": result.folder,
@@ -129,8 +132,6 @@ def show(result: "Run", json: bool) -> None:
 
 def _gain(summary: dict[str, Any]) -> str:
     baseline = f"{summary['baseline_s']:.4g} s modelled with no offloading"
-    if not summary["steady_world"]:
-        return f"see `sidelink compare`; only in a steady world is the baseline {baseline}"
     return f"{summary['baseline_s'] / summary['modelled_s']:.2f} times, against {baseline}"
 
 

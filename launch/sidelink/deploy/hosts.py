@@ -15,7 +15,9 @@ from sidelink_shared.config import fleet, limits
 from sidelink_shared.config.job import Job
 from sidelink_shared.config.job_file import read_job
 from sidelink_shared.errors import InputError, RunError
+from sidelink_shared.learning.descent import Learner
 from sidelink_shared.transport import tls
+from sidelink_shared.transport.network import GrpcNetwork
 
 Announce = Callable[[str], None]
 
@@ -34,8 +36,9 @@ def serve_device(folder: Path, announce: Announce) -> None:
     address = settings.address or _address_towards(settings.server, settings.peer_port)
     edge = settings.edge and endpoint(settings.edge, settings.edge_port)
     listen, advertised = (endpoint(host, settings.peer_port) for host in (interface(address), address))
-    device = Device(Host(job, [spec.name], tls.MutualTls.read(folder), edge, listen, advertised), spec, own)
     timeout_s = job.scenario.runtime.heartbeat_timeout_s
+    network = GrpcNetwork(tls.MutualTls.read(folder), timeout_s, listen)
+    device = Device(Host(job, Learner(job.scenario, job.shape), [spec.name], network, edge, advertised), spec, own)
     server = service.serve(device, settings.device_port, folder / files.SECRET, timeout_s)
     announce(f"{spec.name} is ready at {advertised} with {len(own):,} samples. It shares {_shared(spec)}.")
     server.wait()
@@ -56,7 +59,9 @@ def serve_edge(folder: Path, announce: Announce) -> None:
     from sidelink_server.edge import EdgeService
 
     settings, job = EdgeSettings.read(folder), read_job(folder / files.JOB)
-    service = EdgeService(job, tls.MutualTls.read(folder), endpoint(interface(settings.address), settings.port))
+    listen = endpoint(interface(settings.address), settings.port)
+    network = GrpcNetwork(tls.MutualTls.read(folder), job.scenario.runtime.heartbeat_timeout_s, listen)
+    service = EdgeService(job, Learner(job.scenario, job.shape), network)
     announce(f"The edge is ready at {endpoint(settings.address, settings.port)}.")
     service.server.wait()
 

@@ -9,6 +9,10 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sidelink_shared.config.scenario import Scenario
 
 _STOP_S = 4.0
 _ENVIRONMENT = {
@@ -70,3 +74,8 @@ def supervisor() -> Iterator[Supervisor]:
             handle.stop()
             assert process.stdout
             process.stdout.close()
+
+
+def supervisor_for(scenario: "Scenario") -> contextlib.AbstractContextManager[Supervisor | None]:
+    """None for a run that stays in this process."""
+    return contextlib.nullcontext() if scenario.runtime.transport == "memory" else supervisor()

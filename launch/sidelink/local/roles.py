@@ -24,8 +24,10 @@ from sidelink_shared.config.fleet import DeviceSpec
 from sidelink_shared.config.flower_project import Project, read_project
 from sidelink_shared.config.job import Job
 from sidelink_shared.learning import models
+from sidelink_shared.learning.descent import Learner
 from sidelink_shared.transport import flower
 from sidelink_shared.transport.access import Token
+from sidelink_shared.transport.network import GrpcNetwork
 
 Announce = Callable[[str], None]
 
@@ -43,7 +45,7 @@ def preload(job: Job) -> None:
         models.preload(job.scenario)
 
 
-def server(launch: LaunchSpec, samples: int, announce: Announce) -> None:
+def server(launch: LaunchSpec, samples: int, edge_address: str | None, announce: Announce) -> None:
     """`samples` is the parcel's descriptor."""
     job = launch.job
     grid = StreamGrid(job.scenario.runtime, Token(launch.secret))
@@ -57,6 +59,8 @@ def server(launch: LaunchSpec, samples: int, announce: Announce) -> None:
     config = {
         "job": job,
         "test": parcel.get(samples, launch.test),
+        "edge": edge_address,
+        "edge-network": _network(launch),
         "out": str(launch.folder),
         "patience-s": _PATIENCE_S,
         "commanded-at": launch.commanded_at,
@@ -65,7 +69,7 @@ def server(launch: LaunchSpec, samples: int, announce: Announce) -> None:
 
 
 def edge(launch: LaunchSpec, announce: Announce) -> None:
-    service = EdgeService(launch.job, Token(launch.secret))
+    service = EdgeService(launch.job, Learner(launch.job.scenario, launch.job.shape), _network(launch))
     announce(service.server.address)
     service.server.wait()
 
@@ -78,13 +82,17 @@ def clients(
         _wake_without_preempting()
     if job.scenario.app:
         _app_nodes(job, read_project(job.scenario.app), specs).serve(server_address, access)
-    host = Host(job, [spec.name for spec in specs], access, edge_address)
+    host = Host(job, Learner(job.scenario, job.shape), [spec.name for spec in specs], _network(launch), edge_address)
     contexts = []
     for spec in specs:
         device = Device(host, spec, parcel.get(samples, launch.shards[spec.index]))
         config = cast(UserConfig, {"device": device})
         contexts.append(Context(flower.RUN_ID, flower.FIRST_NODE_ID + spec.index, config, RecordDict(), {}))
     Nodes(client_app.app, contexts, job.scenario.runtime).serve(server_address, access)
+
+
+def _network(launch: LaunchSpec) -> GrpcNetwork:
+    return GrpcNetwork(Token(launch.secret), launch.job.scenario.runtime.heartbeat_timeout_s)
 
 
 def _wake_without_preempting() -> None:

@@ -41,9 +41,8 @@ class Supervisor:
         devices = fleet.devices(job.scenario)
         roles.preload(job)  # so that every child shares what the model imports
         gc.freeze()  # or the collector would touch, and so copy, every inherited page
-        server = children.start_service("server", partial(roles.server, spec, self._samples))
-        needs_edge = job.edge_on or job.scenario.runtime.clock == "host"
-        edge = children.start_service("edge", partial(roles.edge, spec)) if needs_edge else None
+        edge = children.start_service("edge", partial(roles.edge, spec)) if job.needs_edge else None
+        server = children.start_service("server", partial(roles.server, spec, self._samples, edge))
         for number in range(spec.processes):
             group = devices[number :: spec.processes]
             name = group[0].name if len(group) == 1 else f"clients_{number}"
@@ -99,6 +98,8 @@ def _allow_files() -> None:
 
 def main() -> int:
     logging.getLogger("flwr").setLevel(logging.WARNING)
+    logging.getLogger("sidelink").setLevel(logging.INFO)
+    logging.getLogger("sidelink").addHandler(logging.StreamHandler())
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _allow_files()
     with socket.socket(fileno=os.dup(sys.stdin.fileno())) as channel:

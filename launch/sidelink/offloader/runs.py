@@ -1,4 +1,4 @@
-"""The decisions that runs produce: a scenario's devices, taken through their steps by the runtime's own `Offloader`."""
+"""The decisions that runs produce: a scenario's devices, taken through their steps on the runtime's own timeline."""
 
 import math
 from collections.abc import Iterator
@@ -15,9 +15,12 @@ from sidelink_server.planning.plan import PlanningProblem
 from sidelink_shared import seeds
 from sidelink_shared.config.job import Job
 from sidelink_shared.config.scenario import Scenario
-from sidelink_shared.offload.steps import Offloader, Speeds
+from sidelink_shared.offload.steps import Offloader
 from sidelink_shared.offload.task import Placement, Policy, Task
-from sidelink_shared.system.profile import Profile, broadcast_s
+from sidelink_shared.system.invitation import Invitation
+from sidelink_shared.system.profile import Profile
+from sidelink_shared.system.timeline import lay_out
+from sidelink_shared.system.world import Conditions
 
 MAX_DEVICES, MAX_ROUNDS = 9, 40  # of a larger scenario, a sample of devices and the first rounds are taken
 DRIFT_SIGMA, DRIFT_ROUNDS = 0.5, 4  # in the drifting run, speeds are drawn anew, lognormally, every few rounds
@@ -73,35 +76,28 @@ def play(case: Case, policy: Policy) -> tuple[list[Task], float]:
     shares = offered(PlanningProblem(case.job, profiles)).tolist()
     users = [(profile, share) for profile, share in zip(profiles, shares, strict=True) if share]
     samples_per_speed = sum(one.samples for one in profiles) / sum(one.flops_per_s for one in profiles)
-    down_s, cost = broadcast_s(case.job, profiles), 0.0
+    downlink_bps, cost = min(profile.downlink_bps for profile in profiles), 0.0
     for profile, share in users[:: math.ceil(len(users) / MAX_DEVICES) or 1]:
         balanced = max(round(samples_per_speed * profile.flops_per_s), profile.private)
         for held, sigma in ((profile.samples, 0.0), (balanced, 0.0), (balanced, DRIFT_SIGMA)):
-            offloader = Offloader(case.job, profile, recording, profile.private, held - profile.private, share, down_s)
-            cost += _device_cost(offloader, sigma)
+            offloader = Offloader(case.job, profile, recording, profile.private, held - profile.private)
+            cost += _device_cost(offloader, Invitation(1, 0.0, len(profiles), downlink_bps, share), sigma)
     return asked, cost
 
 
-def _device_cost(offloader: Offloader, sigma: float) -> float:
+def _device_cost(offloader: Offloader, invitation: Invitation, sigma: float) -> float:
+    """Of the steps alone, since no placement changes the download or the upload."""
     scenario, profile = offloader.job.scenario, offloader.profile
     drift = seeds.stream(scenario.seed, "drift", profile.index).lognormal(0, sigma, (MAX_ROUNDS, 2))
     cost = 0.0
     for round_ in range(min(scenario.training.rounds, MAX_ROUNDS)):
-        cpu, uplink = drift[round_ // DRIFT_ROUNDS]
-        cost += _round_cost(offloader, Speeds(cpu * profile.flops_per_s, uplink * profile.uplink_bps), round_ + 1)
-    return cost
-
-
-def _round_cost(offloader: Offloader, speeds: Speeds, round_: int) -> float:
-    profile, weight = offloader.profile, offloader.job.scenario.edge.energy_weight
-    cost = 0.0
-    for step in range(offloader.steps_per_round):
-        placement = offloader.place(speeds, round_, step)
-        time = offloader.charge(placement, speeds.flops_per_s, lambda bits: bits / speeds.uplink_bps)
-        step_cost = time.delay_s + weight * (profile.cpu_power_w * time.compute_s + profile.tx_power_w * time.send_s)
-        if offloader.settled(speeds):
-            return cost + step_cost * (offloader.steps_per_round - step)
-        cost += step_cost
+        cpu, uplink = drift[round_ // DRIFT_ROUNDS].tolist()
+        invitation.round = round_ + 1
+        conditions = Conditions.steady(cpu * profile.flops_per_s, uplink * profile.uplink_bps)
+        timeline, _ = lay_out(offloader, conditions, invitation)
+        cost += timeline.work_s + timeline.edge_s
+        cost += scenario.edge.energy_weight * timeline.until(timeline.sends_at_s).energy_j
+        invitation.at_edge |= sum(blocks for _, blocks in timeline.block_uploads) * scenario.edge.keep_blocks
     return cost
 
 

@@ -37,7 +37,7 @@ class Watch:
         for node in sorted(self._names.keys() - self._present):
             self._recorder.event("device_missing", self._names[node], "it did not join in time")
         for reply in self._grid.send_and_receive([Message(RecordDict(), node, LOAD) for node in sorted(self._present)]):
-            if reply.has_error() and reply.error.code == orders.BAD_INPUT:
+            if reply.has_error() and reply.error.code == orders.Failure.BAD_INPUT:
                 raise InputError(reply.error.reason)
         self.require_devices()
 

@@ -1,158 +1,181 @@
 """The coordinator: it plans, has the samples moved, hands out the ledger, and plans again when that pays."""
 
-import os
-from collections.abc import Mapping
+import math
+import zlib
+from collections.abc import Callable, Iterable
 
-from pydantic import BaseModel
+import numpy as np
 
-from sidelink_server.loans import link_probe, transfers
-from sidelink_server.loans.estimates import Estimate
-from sidelink_server.loans.ledger import Entry, Ledger
+from sidelink_server.loans import estimates, replanning, transfers
+from sidelink_server.loans.ledger import Ledger
+from sidelink_server.loans.link_probe import LinkProbe
+from sidelink_server.loans.replanning import CoordinatorState
 from sidelink_server.planning.forecast import forecast_s
 from sidelink_server.planning.plan import Plan, PlanningProblem
 from sidelink_server.planning.planner import make_plan
 from sidelink_server.record.holdings import write_holdings
-from sidelink_server.record.recorder import Recorder, Transfers
+from sidelink_server.record.recorder import Recorder
+from sidelink_server.record.rows import Transfers
+from sidelink_server.rounds.fleet_world import FleetWorld
+from sidelink_server.rounds.flight import Flight, Member
 from sidelink_server.rounds.membership import Membership
 from sidelink_shared.config.job import Job
-from sidelink_shared.system import clock
-from sidelink_shared.system.profile import Profile, broadcast_s
-from sidelink_shared.transport import orders
-from sidelink_shared.transport.orders import Assign, Assigned, Report
+from sidelink_shared.offload.steps import steps_per_pass
+from sidelink_shared.system import clock, host
+from sidelink_shared.transport.orders import Assign, Assigned
 
-_DRIFT = 0.1  # of a round: a smaller change in one device's time is not worth a new plan
 _WORTHWHILE = 0.02  # of the time left: a smaller gain is within the noise of the estimates
 _EXCHANGE_S = 0.0005  # roughly what a message and its reply cost the host
 
 
-class CoordinatorState(BaseModel):
-    """The coordinator's memory, which a checkpoint keeps."""
-
-    epoch: int = 0  # counts orders, so that a device that missed one is found out
-    loans: list[Entry] = []
-    held: dict[str, int] = {}
-    shares: dict[str, float] = {}
-    round_s: float = 0.0
-    at_edge: dict[str, str] = {}
-    estimates: dict[str, Estimate] = {}
-    planned_speeds: dict[str, tuple[float, float]] = {}
-    without_edge: set[str] = set()
-    broken_links: dict[str, set[str]] = {}
-
-
 class Coordinator:
-    def __init__(self, job: Job, membership: Membership, recorder: Recorder, standing: CoordinatorState) -> None:
-        self._job, self._membership, self._recorder, self.now = job, membership, recorder, standing
-        self._ledger = Ledger(job.shape.labels, standing.loans)
-        self._survey = link_probe.Survey(job, membership)
+    def __init__(
+        self, job: Job, membership: Membership, world: FleetWorld, recorder: Recorder, state: CoordinatorState
+    ) -> None:
+        self.job, self._membership, self._world, self._recorder, self.state = job, membership, world, recorder, state
+        self._probe = LinkProbe(job, membership)
+        self._replans = job.scenario.d2d.policy != "off" and job.scenario.d2d.replan
         self._drifted = False
+        self._orders: dict[str, Assign] = {}  # the last that each device was given
+        self.assigned: dict[str, Assigned] = {}  # and its answer
+        self.plan_versions: dict[str, int] = {}
+        self.members: dict[str, Member] = {}  # a new dict whenever any of them changes
 
-    def standing(self) -> CoordinatorState:
-        self.now.loans = list(self._ledger.entries.values())
-        return self.now
+    def arrange(self, first_round: int, at_s: float, account: Transfers, at_edge: Callable[[str], int]) -> None:
+        """Make sure that, from `first_round` on, exactly one present device trains on each of their samples.
 
-    def arrange(self, first_round: int, account: Transfers) -> None:
-        """Make sure that, from `first_round` on, exactly one present device trains on each of their samples."""
+        `at_s` is the modelled time before the transfers in `account`, and `at_edge` gives a device's paid-for blocks.
+        """
         began, sending_s = clock.now(), account.measured_s
         self._membership.refresh()
         stale = bool(self._membership.changed)
-        if not stale and self._drifted:
-            stale = self._follow_drift(first_round, account)
+        if not stale and not self._world.always_online:
+            self._recall(first_round, at_s + account.modelled_s)
+            stale = bool(self._membership.changed)
+        if not stale and self._replans:
+            stale = self._reconsider(first_round, at_s, account, at_edge)
         while stale:
-            self._forget_changed()
-            question = self._question(first_round)
-            plan = make_plan(question)
+            self._forget(self._membership.take_changes())
+            problem = self._problem(first_round, at_s + account.modelled_s)
+            plan = make_plan(problem)
             self._announce(plan)
-            stale = self._adopt(question, plan, account)
+            stale = self._adopt(problem, plan, account)
         self._drifted = False
         self._recorder.totals.plan_s += clock.now() - began - (account.measured_s - sending_s)
 
     def restore(self, first_round: int) -> None:
         """After a restart, put back the arrangement of the checkpoint. `arrange` deals with whoever differs."""
         membership = self._membership
-        membership.changed = membership.nodes.keys() ^ self.now.held.keys()
-        self._ledger.end_loans_of(membership.changed)
-        self.now.epoch += 1
-        if not transfers.deliver_again(membership, self._ledger, self.now.epoch):
-            membership.changed.add("")  # no device's name: it only asks for a new plan
+        membership.changed = membership.nodes.keys() ^ self.state.held.keys()
+        self.state = replanning.after_joins_and_leaves(self.state, membership.changed)
+        self.state.plan_version += 1
+        ledger = self._ledger()
+        membership.changed |= transfers.deliver_again(membership, ledger, self.state.plan_version)
+        self.state.loans = list(ledger.entries.values())
         if not membership.changed:
-            self._assign(first_round, self.now.at_edge)
-            self._drifted = any(map(self._has_drifted, self.now.held))
+            self.job = self._probe.measured()[0]
+            self._assign(first_round)
+            self._drifted = any(self._has_drifted(name) for name in self.state.estimates if name in membership.nodes)
 
-    def observe(self, reports: Mapping[str, Report]) -> None:
-        now = self.now
-        for name, report in reports.items():
-            if report.status == "absent":
+    def next_recall_s(self) -> float:
+        """When the next borrower, if it stays offline, will have been away for long."""
+        return min(self._recalls_s().values(), default=math.inf)
+
+    def observe(self, flights: Iterable[Flight]) -> None:
+        """Learn from the invitations that have ended."""
+        scenario, state = self.job.scenario, self.state
+        if scenario.d2d.policy == "off" and not self.job.edge_on:
+            return
+        for flight in flights:
+            if not (report := flight.report) or (name := flight.device) not in self._membership.nodes:
                 continue
-            now.at_edge[name] = report.at_edge
-            if report.edge_failure and name not in now.without_edge:
+            if report.edge_failure and name not in state.without_edge:
                 self._recorder.event("edge_lost", name, f"it computes locally: {report.edge_failure}")
-                now.without_edge.add(name)
-            elif not report.edge_failure and name in now.without_edge and report.components_offloaded:
+                state.without_edge.add(name)
+            elif not report.edge_failure and name in state.without_edge and report.components_offloaded:
                 self._recorder.event("edge_back", name, "it offloads again")
-                now.without_edge.remove(name)
-            now.estimates[name].read(report)
+                state.without_edge.remove(name)
+            profile, estimate = flight.member.profile, state.estimates.setdefault(name, estimates.Estimate())
+            if report.s_per_flop:
+                steps = scenario.training.local_steps * steps_per_pass(self.job, report.samples)
+                noise = estimates.cpu_noise(scenario, steps)
+                estimate.cpu.read(report.s_per_flop * profile.flops_per_s, noise, -(noise**2) / 2)
+            if report.uplink_slowness:
+                traced = bool(self._world.specs[profile.index].uplink_trace)
+                estimate.uplink.read(report.uplink_slowness, estimates.uplink_noise(scenario, traced))
             self._drifted = self._drifted or self._has_drifted(name)
 
     def _has_drifted(self, name: str) -> bool:
-        job, now = self._job, self.now
-        if job.scenario.d2d.policy == "off" or not job.scenario.d2d.replan:
+        return replanning.has_drifted(self.state, self.job, self._membership.known[name].profile)
+
+    def _ledger(self) -> Ledger:
+        return Ledger(self.job.shape.labels, self.state.loans)
+
+    def _offline(self, at_s: float) -> frozenset[str]:
+        return frozenset(self._world.specs[n].name for n in np.flatnonzero(~self._world.online(at_s)).tolist())
+
+    def _recalls_s(self, at_s: float = 0.0) -> dict[str, float]:
+        online, known = self._world.online(at_s), self._membership.known
+        borrowers = {loan.borrower: known[loan.borrower].profile.index for loan in self.state.loans}
+        after_s = self.job.scenario.d2d.recall_after_s
+        return {name: float(self._world.since_s[n]) + after_s for name, n in borrowers.items() if not online[n]}
+
+    def _recall(self, first_round: int, at_s: float) -> None:
+        if absent := [name for name, recall_s in self._recalls_s(at_s).items() if recall_s <= at_s]:
+            for name in absent:
+                self._recorder.event("loans_recalled", name, "it has been offline for long, so its loans have ended")
+            self.state = replanning.after_long_absences(self.state, absent)
+            self.state.plan_version += 1
+            self._assign(first_round)
+
+    def _reconsider(self, first_round: int, at_s: float, account: Transfers, at_edge: Callable[[str], int]) -> bool:
+        """Change the plan if speeds have changed or devices have come online, and it pays. True if that went wrong."""
+        at_s += account.modelled_s
+        newcomers = bool(self.state.unplanned) and replanning.has_newcomers(self.state, self._offline(at_s))
+        if not (self._drifted or newcomers):
             return False
-        flops_per_s, uplink_bps = now.planned_speeds[name]
-        estimate, steps = now.estimates[name], job.scenario.training.local_steps
-        flops, uploads = steps * job.flops_per_sample * now.held[name], 1 + steps * (name in now.shares)
-        change_s = flops * abs(1 / estimate.cpu.value - 1 / flops_per_s)
-        change_s += uploads * job.model_bits * abs(1 / estimate.uplink.value - 1 / uplink_bps)
-        return change_s > _DRIFT * now.round_s
+        problem = self._problem(first_round, at_s)
+        plan = make_plan(problem)
+        if newcomers and set(plan.moves) != set(problem.delivered):
+            reason = "devices have come online"
+        else:
+            staying_s = forecast_s(problem, problem.delivered, self.state.shares, {n: at_edge(n) for n in self.members})
+            if plan.modelled_s > (1 - _WORTHWHILE) * staying_s:
+                return False
+            gain = f"{plan.modelled_s:.4g} s for the rounds left, against {staying_s:.4g} s"
+            reason = f"speeds have changed; the new plan takes {gain}"
+        self._recorder.event("replanned", None, reason)
+        return self._adopt(problem, plan, account)
 
-    def _follow_drift(self, first_round: int, account: Transfers) -> bool:
-        """Change the plan if its gain over the rounds left exceeds its transfer. True if that went wrong."""
-        question = self._question(first_round)
-        plan = make_plan(question)
-        staying_s = forecast_s(question, question.delivered, self.now.shares, self.now.at_edge)
-        if plan.modelled_s > (1 - _WORTHWHILE) * staying_s:
-            return False
-        gain = f"{plan.modelled_s:.4g} s for the rounds left, against {staying_s:.4g} s"
-        self._recorder.event("replanned", None, f"speeds have changed; the new plan takes {gain}")
-        return self._adopt(question, plan, account)
+    def _forget(self, changed: set[str]) -> None:
+        self.state = replanning.after_joins_and_leaves(self.state, changed)
+        self._probe.forget(changed)
+        for name in changed:
+            self._orders.pop(name, None)
 
-    def _forget_changed(self) -> None:
-        now, changed = self.now, self._membership.changed
-        self._ledger.end_loans_of(changed)
-        now.estimates = {name: estimate for name, estimate in now.estimates.items() if name not in changed}
-        now.broken_links = {owner: ends - changed for owner, ends in now.broken_links.items() if owner not in changed}
-        now.without_edge -= changed
-        self._survey.forget(changed)
-        changed.clear()
-
-    def _question(self, first_round: int) -> PlanningProblem:
-        job, profiles = self._survey.measured()
-        profiles = tuple(map(self._as_believed, profiles))
-        self.now.planned_speeds = {profile.name: (profile.flops_per_s, profile.uplink_bps) for profile in profiles}
-        return PlanningProblem(job, profiles, first_round, self._ledger.moves())
-
-    def _as_believed(self, profile: Profile) -> Profile:
-        name, now = profile.name, self.now
-        estimate = now.estimates.setdefault(name, Estimate.of(profile))
-        changes: dict[str, object] = {"flops_per_s": estimate.cpu.value, "uplink_bps": estimate.uplink.value}
-        if name in now.without_edge:
-            changes["uses_edge"] = False
-        if broken := now.broken_links.get(name):
-            allowed = self._membership.nodes if profile.lends_to is None else profile.lends_to
-            changes["lends_to"] = tuple(peer for peer in allowed if peer not in broken)
-        return profile.model_copy(update=changes)
+    def _problem(self, first_round: int, at_s: float) -> PlanningProblem:
+        state = self.state
+        self.job, profiles = self._probe.measured()
+        for estimate in state.estimates.values():
+            estimate.planned = (estimate.cpu.slowness, estimate.uplink.slowness)
+        believed = tuple(replanning.as_believed(state, profile, self._membership.nodes) for profile in profiles)
+        offline = self._offline(at_s)
+        state.unplanned = set(offline)
+        return PlanningProblem(self.job, believed, first_round, self._ledger().moves(), offline, at_s)
 
     def _announce(self, plan: Plan) -> None:
-        totals, runtime = self._recorder.totals, self._job.scenario.runtime
+        totals, scenario = self._recorder.totals, self.job.scenario
         if totals.planned_s is not None:
             self._recorder.event("replanned", None, f"planned again for {len(plan.held)} devices")
             return
-        totals.planned_s, totals.baseline_s = plan.modelled_s, plan.baseline_s
-        steps, known = self._job.scenario.training.local_steps, self._membership.known
+        totals.planned_s, totals.unused = plan.modelled_s, list(plan.unused)
+        if scenario.runtime.clock != "emulated" or not self._membership.links.local:
+            return
+        steps, known = scenario.training.local_steps, self._membership.known
         work_s = sum(steps * held * known[name].host_s_per_sample for name, held in plan.held.items())
         work_s += _EXCHANGE_S * (len(plan.held) + steps * len(plan.edge_flops_per_s))
-        needed_s, allowed_s = work_s / (os.cpu_count() or 1), max(plan.round_s.values()) / runtime.speed
-        if runtime.clock == "emulated" and self._membership.local and needed_s > allowed_s:
+        needed_s = work_s * scenario.invited / scenario.device_count / host.cores()
+        if needed_s > (allowed_s := max(plan.round_s.values()) / scenario.runtime.speed):
             self._recorder.event(
                 "host_too_slow",
                 None,
@@ -160,37 +183,50 @@ class Coordinator:
                 "times will run long; lower --speed or use --clock virtual",
             )
 
-    def _adopt(self, question: PlanningProblem, plan: Plan, account: Transfers) -> bool:
+    def _adopt(self, problem: PlanningProblem, plan: Plan, account: Transfers) -> bool:
         """Carry out a plan. True if a device or a link failed on the way, so that another plan is needed."""
-        now, membership = self.now, self._membership
-        now.epoch += 1
-        now.shares, now.round_s = plan.edge_flops_per_s, max(plan.round_s.values())
-        missing = self._ledger.cut_to(plan.moves)
-        failed = transfers.carry_out(question, missing, membership, self._ledger, now.epoch, account) if missing else []
+        state, membership, ledger = self.state, self._membership, self._ledger()
+        state.plan_version += 1
+        state.shares, state.round_s = plan.edge_flops_per_s, max(plan.round_s.values())
+        missing, failed = ledger.cut_to(plan.moves), transfers.Failed()
+        if missing:
+            failed = transfers.carry_out(problem, missing, membership, self._world, ledger, state.plan_version, account)
         for move, cause in failed:
-            now.broken_links.setdefault(move.sender, set()).add(move.receiver)
             self._recorder.event("transfer_failed", move.sender, f"its loan to {move.receiver} failed: {cause}")
         membership.refresh()
-        self._ledger.end_loans_of(membership.changed)
-        self._assign(question.first_round, {})
+        ledger.end_loans_of(membership.changed)
+        state.loans = list(ledger.entries.values())
+        self.state = replanning.after_failed_links(state, [(move.sender, move.receiver) for move, _ in failed])
+        self._assign(problem.first_round)
         membership.refresh()
         return bool(failed or membership.changed)
 
-    def _assign(self, first_round: int, at_edge: Mapping[str, str]) -> None:
-        now, membership = self.now, self._membership
-        lent, borrowed = self._ledger.lent(), self._ledger.borrowed()
-        down_s = broadcast_s(self._job, [membership.known[name].profile for name in membership.nodes])
-        bodies = {
-            name: Assign(
-                epoch=now.epoch,
-                lent=lent.get(name, []),
-                borrowed=borrowed.get(name, {}),
-                edge_flops_per_s=now.shares.get(name, 0.0),
-                down_s=down_s,
-                at_edge=at_edge.get(name),
-            )
-            for name in membership.nodes
+    def _assign(self, first_round: int) -> None:
+        """Tell each device whose part of the ledger has changed."""
+        state, membership, ledger = self.state, self._membership, self._ledger()
+        lent, borrowed, centralised = ledger.lent(), ledger.borrowed(), self.job.scenario.training.centralised
+        orders = {}
+        for name in membership.nodes:
+            wanted = (lent.get(name, []), borrowed.get(name, {}), centralised or name in state.shares)
+            if not (old := self._orders.get(name)) or name in membership.changed or wanted != _terms(old):
+                terms = dict(zip(("lent", "borrowed", "uses_edge"), wanted, strict=True))
+                orders[name] = Assign(plan_version=state.plan_version, **terms)
+        answers = membership.ask(orders, Assigned)
+        self._orders |= orders
+        self.plan_versions |= dict.fromkeys(orders, state.plan_version)
+        everyone = self.assigned | answers
+        self.assigned = {name: everyone[name] for name in membership.nodes if name in everyone}
+        state.held = {name: len(answer.rows) for name, answer in self.assigned.items()}
+        self.members = {
+            name: Member(membership.known[name].profile, len(answer.rows), len(answer.movable), _layout(answer))
+            for name, answer in self.assigned.items()
         }
-        held = membership.ask(orders.ASSIGN, bodies, Assigned)
-        now.held, now.at_edge = {name: len(answer.rows) for name, answer in held.items()}, dict(at_edge)
-        write_holdings(self._recorder.folder, self._job, first_round, membership.known, held)
+        write_holdings(self._recorder.folder, self.job, first_round, membership.known, self.assigned)
+
+
+def _terms(order: Assign) -> tuple[object, ...]:
+    return order.lent, order.borrowed, order.uses_edge
+
+
+def _layout(answer: Assigned) -> int:
+    return zlib.crc32(np.array(answer.movable).data) if answer.movable else 0

@@ -65,10 +65,10 @@ class Ledger:
 
     def enter(self, move: Move, rows: Rows) -> None:
         """Record a delivery that the borrower has confirmed to its owner."""
-        entry = self.entries.setdefault((move.sender, move.receiver), Entry(move.sender, move.receiver))
-        entry.rows += rows
+        old = self.entries.get((move.sender, move.receiver)) or Entry(move.sender, move.receiver)
         counts = enumerate(move.by_label) if move.by_label else [(_UNLABELLED, len(rows))]
-        entry.labels += [label for label, count in counts for _ in range(count)]
+        labels = [label for label, count in counts for _ in range(count)]
+        self.entries[move.sender, move.receiver] = Entry(old.owner, old.borrower, old.rows + rows, old.labels + labels)
 
     def _by_label(self, entry: Entry) -> tuple[int, ...] | None:
         counts = Counter(entry.labels)

@@ -12,18 +12,18 @@ from sidelink_shared.system.profile import Profile
 from sidelink_shared.transport import orders
 
 
-class Survey:
+class LinkProbe:
     def __init__(self, job: Job, membership: Membership) -> None:
         self._job, self._membership = job, membership
-        self._surveyed: set[str] = set()
+        self._probed: set[str] = set()
 
     def forget(self, devices: Collection[str]) -> None:
-        self._surveyed.difference_update(devices)
+        self._probed.difference_update(devices)
 
     def measured(self) -> tuple[Job, tuple[Profile, ...]]:
         job, membership = self._job, self._membership
         if job.scenario.runtime.clock == "host":
-            if job.scenario.d2d.policy != "off" and membership.nodes.keys() - self._surveyed:
+            if job.scenario.d2d.policy != "off" and membership.nodes.keys() - self._probed:
                 self._time_links()
             if speeds := [speed for intro in membership.known.values() if (speed := intro.edge_flops_per_s)]:
                 edge = job.scenario.edge.model_copy(
@@ -40,13 +40,15 @@ class Survey:
         rates: dict[str, dict[str, float]] = {name: {} for name in names}
         for direction in (np.triu(allowed), np.tril(allowed)):
             bodies = {
-                name: orders.Peers(addresses={names[peer]: known[names[peer]].address for peer in np.flatnonzero(row)})
+                name: orders.ProbeLinks(
+                    addresses={names[peer]: known[names[peer]].address for peer in np.flatnonzero(row)}
+                )
                 for name, row in zip(names, direction, strict=True)
                 if row.any() and name in self._membership.nodes
             }
-            for name, answer in self._membership.ask(orders.SURVEY, bodies, orders.Surveyed).items():
+            for name, answer in self._membership.ask(bodies, orders.LinkRates).items():
                 rates[name] |= answer.d2d_bps
         for name in self._membership.nodes:
             profile = known[name].profile.model_copy(update={"measured_d2d_bps": rates[name]})
             known[name] = known[name].model_copy(update={"profile": profile})
-            self._surveyed.add(name)
+            self._probed.add(name)

@@ -7,6 +7,7 @@ from sidelink_server.planning.forecast import Forecaster, Holdings, holdings
 from sidelink_server.planning.network import AffineCost
 from sidelink_server.planning.plan import Floats, PlanningProblem
 from sidelink_shared.config.job import Job
+from sidelink_shared.system.invitation import edge_share
 
 COST_SEEKING = ("learned", "q-learning", "exact")
 SPAN = 0.25  # a pace is the line through two loads this far apart
@@ -15,9 +16,9 @@ RANDOM_SHARES = np.linspace(0, 1, 9)[:, None]  # blocks double in size, so `rand
 
 def offered(question: PlanningProblem) -> Floats:
     """Each device's FLOP/s at the edge: the cores divided evenly among those that may use them, one core at most."""
-    edge = question.job.scenario.edge
+    scenario = question.job.scenario
     allowed = question.each("uses_edge") * question.job.edge_on
-    return allowed * min(1, edge.cores / max(1, allowed.sum())) * edge.clock_hz * edge.flops_per_cycle
+    return allowed * edge_share(scenario, allowed.sum() * min(1, scenario.invited / len(allowed)))
 
 
 def may_withhold(job: Job) -> bool:

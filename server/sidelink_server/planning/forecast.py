@@ -9,9 +9,12 @@ import numpy as np
 from sidelink_server.planning.network import AffineCost
 from sidelink_server.planning.plan import Floats, Ints, Move, PlanningProblem
 from sidelink_shared.offload.policies import load_policy
-from sidelink_shared.offload.steps import Offloader, Speeds, parse_placement
+from sidelink_shared.offload.steps import STEADY_POLICIES, Offloader
 from sidelink_shared.offload.task import Policy
+from sidelink_shared.system.invitation import Invitation
 from sidelink_shared.system.profile import broadcast_s
+from sidelink_shared.system.timeline import lay_out
+from sidelink_shared.system.world import Conditions
 
 
 @dataclass(frozen=True)
@@ -38,13 +41,13 @@ class Forecaster:
     A table stops once every device has settled: its last column stands for all later rounds too.
     """
 
-    def __init__(self, question: PlanningProblem, at_edge: Mapping[str, str] | None = None) -> None:
+    def __init__(self, question: PlanningProblem, at_edge: Mapping[str, int] | None = None) -> None:
         """`at_edge` has the blocks that devices have uploaded, which count only while their shards stay as they are."""
         self.question, self.job, self._at_edge = question, question.job, at_edge or {}
         self.down_s = broadcast_s(self.job, question.profiles)
         scenario = self.job.scenario
         #: What a round costs a device that holds any sample: the broadcast and its upload.
-        self.overhead_s = self.down_s + self.job.model_bits / question.each("uplink_bps") + scenario.world.latency_s
+        self.overhead_s = self.down_s + self.job.upload_bits / question.each("uplink_bps") + scenario.world.latency_s
         #: What each sample adds to a round, computed locally (Cai eq. 9).
         self.sample_s = scenario.training.local_steps * self.job.flops_per_sample / question.each("flops_per_s")
         self._simulated: dict[tuple[int, int, int, float], list[float]] = {}
@@ -86,21 +89,18 @@ class Forecaster:
 
     def _simulate(self, device: int, pinned: int, movable: int, share: float) -> list[float]:
         profile = self.question.profiles[device]
-        offloader = Offloader(self.job, profile, self._policy, pinned, movable, share, self.down_s)
-        offloader.at_edge = parse_placement(self._at_edge.get(profile.name, ""))
-        speeds = Speeds(profile.flops_per_s, profile.uplink_bps)
-        steps, overhead_s = offloader.steps_per_round, float(self.overhead_s[device])
-        rounds_s = []
-        for round_ in range(self.question.first_round, self.job.scenario.training.rounds + 1):
-            round_s = overhead_s
-            for step in range(steps):
-                placement = offloader.place(speeds, round_, step)
-                delay_s = offloader.charge(placement, speeds.flops_per_s, lambda bits: bits / speeds.uplink_bps).delay_s
-                if offloader.settled(speeds):
-                    rounds_s += [round_s + (steps - step) * delay_s, overhead_s + steps * delay_s]
-                    return rounds_s[: self.question.rounds]
-                round_s += delay_s
-            rounds_s.append(round_s)
+        offloader, rounds_s = Offloader(self.job, profile, self._policy, pinned, movable), []
+        conditions = Conditions.steady(profile.flops_per_s, profile.uplink_bps)
+        scenario, at_edge = self.job.scenario, self._at_edge.get(profile.name, 0)
+        downlink_bps = min(self.question.each("downlink_bps").tolist())
+        for round_ in range(self.question.first_round, scenario.training.rounds + 1):
+            invitation = Invitation(round_, 0.0, scenario.invited, downlink_bps, share, at_edge)
+            timeline, _ = lay_out(offloader, conditions, invitation)
+            rounds_s.append(timeline.total_s)
+            uploaded = sum(blocks for _, blocks in timeline.block_uploads) * scenario.edge.keep_blocks
+            if not uploaded and scenario.edge.policy in STEADY_POLICIES:
+                break
+            at_edge |= uploaded
         return rounds_s
 
 
@@ -108,7 +108,7 @@ def forecast_s(
     question: PlanningProblem,
     moves: Iterable[Move],
     edge_flops_per_s: Mapping[str, float],
-    at_edge: Mapping[str, str] | None = None,
+    at_edge: Mapping[str, int] | None = None,
 ) -> float:
     """The modelled time of rounds `first_round` to the last under these loans and shares, without the transfer.
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,3 +77,25 @@ def transfer_s(question: PlanningProblem, bps: Floats, moves: Iterable[Move]) ->
         link_bps = float(bps[position[sender], position[receiver]])
         pair_s[frozenset((sender, receiver))] += samples * question.job.sample_bits / link_bps
     return max(pair_s.values()) + question.job.scenario.world.latency_s if pair_s else 0.0
+
+
+class Turn(NamedTuple):
+    """A move's place on its link, in modelled time from the transfer's start, and the power that it takes."""
+
+    start_s: float
+    end_s: float
+    power_w: float
+
+
+def turns(question: PlanningProblem, moves: Sequence[Move]) -> list[Turn]:
+    """The two directions of a link take turns, and it fades as one."""
+    job, profiles = question.job, question.profiles
+    network, free_at, found = links(job, profiles), dict[tuple[int, ...], float](), []
+    for move in moves:
+        sender, receiver = question.positions[move.sender], question.positions[move.receiver]
+        pair = tuple(sorted((profiles[sender].index, profiles[receiver].index)))
+        link = channel.radio_link(job.scenario, float(network.bps[sender, receiver]), network.band_hz, *pair)
+        start_s = free_at.get(pair, 0.0)
+        free_at[pair] = start_s + link.sending_s(job.sample_bits * move.samples, question.start_s + start_s)
+        found.append(Turn(start_s, free_at[pair] + job.scenario.world.latency_s, profiles[sender].tx_power_w))
+    return found

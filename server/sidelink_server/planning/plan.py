@@ -29,6 +29,8 @@ class PlanningProblem:
     profiles: tuple[Profile, ...]  # the devices that are present
     first_round: int = 1  # the plan covers this round to the last
     delivered: tuple[Move, ...] = ()  # loans already in place: keeping or ending them costs nothing
+    offline: frozenset[str] = frozenset()  # these can neither send nor receive now
+    start_s: float = 0.0  # now, in the run's modelled time
 
     @property
     def rounds(self) -> int:
@@ -60,6 +62,7 @@ class Plan:
     baseline_s: float  # the same rounds with no D2D and no edge
     bound_s: float  # no plan is faster
     solve_s: float  # measured
+    unused: tuple[str, ...] = ()  # why D2D or the edge is on and not used: "D2D ..." or "The edge ..."
 
     @property
     def samples_moved(self) -> int:

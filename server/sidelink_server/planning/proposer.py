@@ -17,6 +17,8 @@ class Proposer:
     def __init__(self, question: PlanningProblem) -> None:
         self.question = question
         self.bps = links(question.job, question.profiles).bps
+        offline = [question.positions[name] for name in question.offline & question.positions.keys()]
+        self.bps[offline] = self.bps[:, offline] = 0
         self._network = Network.of(question, self.bps)
         self._deadline_s = question.job.scenario.training.deadline_s or np.inf
         self._cuts: list[Cut] = []

@@ -1,71 +1,30 @@
 """The tables and the summary of a run folder, written as the run goes."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from sidelink_server.record import checkpoint, files
 from sidelink_server.record import folder as run_folder
+from sidelink_server.record.rows import NOT_WAITING, Finished
 from sidelink_server.record.totals import Event, Totals
 from sidelink_shared.config.scenario import Runtime
 from sidelink_shared.errors import explain
 from sidelink_shared.system import clock
-from sidelink_shared.transport.orders import Report
 
 _COLUMNS = {
     "rounds": "round modelled_s measured_s accuracy loss train_loss devices transfer_s energy_j overhead_s scoring_s "
-    "wall_s",
+    "wall_s bytes wasted_j wasted_s samples_sent",
     "devices": "round device status samples transfer_s download_s compute_s offload_s upload_s waiting_s measured_s "
     "measured_compute_s bytes_d2d bytes_down bytes_up bytes_edge energy_j placement components_offloaded "
-    "offloaded_share",
+    "offloaded_share start_s staleness",
     "transfers": "round from to samples bytes start_s modelled_s measured_s",
     "events": "round time kind device detail",
 }
 _EVENTS_IN_SUMMARY = 200
 _LATE_SHARE, _LATE_S = 0.05, 0.001  # a round is late if it overruns by more than both together
-
-
-@dataclass
-class Sent:
-    """One device's part in the transfers before a round."""
-
-    transfer_s: float = 0.0
-    energy_j: float = 0.0
-    bytes: int = 0
-
-
-@dataclass
-class Transfers:
-    """All that moved before a round."""
-
-    modelled_s: float = 0.0
-    measured_s: float = 0.0
-    by_device: dict[str, Sent] = field(default_factory=dict)
-    loans: list[dict[str, Any]] = field(default_factory=list)  # rows of transfers.csv
-
-
-@dataclass(frozen=True)
-class Score:
-    accuracy: float | None = None
-    loss: float | None = None
-    scoring_s: float = 0.0
-
-
-@dataclass(frozen=True)
-class Finished:
-    """A round that has ended. Round 0 has transfers only."""
-
-    round: int
-    reports: Mapping[str, Report]
-    transfers: Transfers = field(default_factory=Transfers)
-    modelled_s: float = 0.0  # like measured_s, without the transfers
-    measured_s: float = 0.0
-    score: Score = field(default_factory=Score)
-    train_loss: float | None = None
-    averaged: int = 0
 
 
 class Position(checkpoint.TableMarks):
@@ -111,35 +70,41 @@ class Recorder:
             self.totals.events.append(event)
 
     def add_round(self, done: Finished) -> None:
-        transfers, totals = done.transfers, self.totals
+        transfers, totals, rows = done.transfers, self.totals, done.rows
         modelled_s, measured_s = transfers.modelled_s + done.modelled_s, transfers.measured_s + done.measured_s
-        rows = list(_device_rows(done, modelled_s))
-        energy_j = sum(row["energy_j"] for row in rows)
-        slowest_s = max((report.measured_s for report in done.reports.values()), default=0.0)
-        self._tables["devices"].append(rows)
+        busy_s, idle_s = _complete_rows(done)
+        emulated, speed = self._runtime.clock == "emulated", self._runtime.speed
+        slowest_s = max([0.0, *(row.measured_s for row in rows)]) if not done.asynchronous else 0.0
+        sums = {
+            "modelled_s": modelled_s,
+            "measured_s": measured_s,
+            "energy_j": sum([row.energy_j for row in rows]),
+            "bytes": sum([row.bytes_d2d + row.bytes_down + row.bytes_up + row.bytes_edge for row in rows]),
+            "overhead_s": max(0.0, done.measured_s - max(slowest_s, emulated * done.modelled_s / speed)),
+            "scoring_s": done.score.scoring_s,
+            "wasted_j": done.wasted_j,
+            "wasted_s": done.wasted_s,
+            "samples_sent": done.samples_sent,
+        }
+        totals.wall_s = clock.now() - self._wall_origin
+        self._tables["devices"].append(map(vars, rows))
         self._tables["transfers"].append(loan | {"round": done.round} for loan in transfers.loans)
-        times = {"modelled_s": modelled_s, "measured_s": measured_s, "transfer_s": transfers.modelled_s}
-        totals.wall_s = times["wall_s"] = clock.now() - self._wall_origin
-        training = {"round": done.round, "train_loss": done.train_loss, "devices": done.averaged, "energy_j": energy_j}
-        self._tables["rounds"].append(
-            [times | training | vars(done.score) | {"overhead_s": done.measured_s - slowest_s}]
-        )
+        training = {"round": done.round, "train_loss": done.train_loss, "devices": done.averaged}
+        times = {"transfer_s": transfers.modelled_s, "wall_s": totals.wall_s}
+        self._tables["rounds"].append([sums | training | times | vars(done.score)])
 
-        totals.rounds_done, totals.accuracy, totals.loss = done.round, done.score.accuracy, done.score.loss
-        totals.modelled_s += modelled_s
-        totals.measured_s += measured_s
-        totals.scoring_s += done.score.scoring_s
-        totals.overhead_s += done.measured_s - slowest_s
-        totals.energy_j += energy_j
-        totals.bytes += sum(row["bytes_d2d"] + row["bytes_down"] + row["bytes_up"] + row["bytes_edge"] for row in rows)
-        totals.idle_device_s += (idle_s := sum(row["waiting_s"] for row in rows))
-        totals.busy_device_s += modelled_s * len(rows) - idle_s
+        for key, value in sums.items():
+            setattr(totals, key, getattr(totals, key) + value)
+        totals.rounds_done = done.round
+        if done.score.accuracy is not None or done.score.loss is not None:
+            totals.accuracy, totals.loss = done.score.accuracy, done.score.loss
+        totals.busy_device_s += busy_s
+        totals.idle_device_s += idle_s
         totals.samples_moved += sum(loan["samples"] for loan in transfers.loans)
-        totals.components_offloaded += sum(report.components_offloaded for report in done.reports.values())
-        due_s = modelled_s / self._runtime.speed
-        if self._runtime.clock == "emulated" and measured_s > due_s * (1 + _LATE_SHARE) + _LATE_S:
+        totals.components_offloaded += sum([row.components_offloaded for row in rows])
+        if emulated and measured_s > modelled_s / speed * (1 + _LATE_SHARE) + _LATE_S:
             totals.late_rounds.append(done.round)
-            totals.late_s += measured_s - due_s
+            totals.late_s += measured_s - modelled_s / speed
 
     @contextlib.contextmanager
     def outcome(self) -> Iterator[None]:
@@ -157,14 +122,16 @@ class Recorder:
         run_folder.write_summary(self.folder, summary)
 
 
-def _device_rows(done: Finished, round_s: float) -> Iterable[dict[str, Any]]:
-    for name, report in done.reports.items():
-        sent = done.transfers.by_device.get(name) or Sent()
-        yield vars(report) | {
-            "round": done.round,
-            "device": name,
-            "transfer_s": sent.transfer_s,
-            "waiting_s": max(0.0, round_s - sent.transfer_s - report.modelled_s),
-            "bytes_d2d": sent.bytes,
-            "energy_j": report.energy_j + sent.energy_j,
-        }
+def _complete_rows(done: Finished) -> tuple[float, float]:
+    """Give each row its round, its transfer and its waiting. Returns the seconds spent busy, and kept waiting."""
+    unclaimed, busy_s, idle_s = dict(done.transfers.by_device), 0.0, 0.0
+    for row in done.rows:
+        row.round = done.round
+        if unclaimed and (sent := unclaimed.pop(row.device, None)):
+            row.transfer_s, row.bytes_d2d, row.energy_j = sent.transfer_s, sent.bytes, row.energy_j + sent.energy_j
+        own_s = row.transfer_s + row.busy_s
+        if not done.asynchronous:
+            row.waiting_s = max(0.0, done.transfers.modelled_s + done.modelled_s - own_s)
+        busy_s += own_s
+        idle_s += 0.0 if row.status in NOT_WAITING else max(0.0, row.waiting_s - row.start_s)
+    return busy_s, idle_s

@@ -20,6 +20,8 @@ class Totals(BaseModel):
     wall_s: float = 0.0
     planned_s: float | None = None
     baseline_s: float | None = None
+    reached_target: bool | None = None
+    unused: list[str] = []
     startup_s: float | None = None
     plan_s: float = 0.0
     scoring_s: float = 0.0
@@ -28,7 +30,10 @@ class Totals(BaseModel):
     bytes: int = 0
     busy_device_s: float = 0.0
     idle_device_s: float = 0.0
+    wasted_j: float = 0.0
+    wasted_s: float = 0.0
     samples_moved: int = 0
+    samples_sent: int = 0
     components_offloaded: int = 0
     late_rounds: list[int] = []
     late_s: float = 0.0

@@ -1,31 +1,20 @@
-"""The scenario's Flower strategy, driven one round at a time."""
+"""Building the scenario's Flower strategy from its name and options."""
 
-import contextlib
 import inspect
-import random
-import traceback
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, cast
+from collections.abc import Mapping
+from typing import Any
 
 import flwr.serverapp.strategy as flower_strategies
-import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message
-from flwr.serverapp import Grid
-from flwr.serverapp.strategy import Bulyan, Strategy
+from flwr.serverapp.strategy import Strategy
 
-from sidelink_server.record.strategy_state import layers
-from sidelink_server.rounds.node_polls import NodePolls
-from sidelink_shared import seeds
+from sidelink_server.rounds.strategy_state import layers
 from sidelink_shared.config import plugins
 from sidelink_shared.config.scenario import Scenario
-from sidelink_shared.errors import InputError, RunError, SidelinkError, explain
-from sidelink_shared.learning.models.base import Vector
-from sidelink_shared.transport.flower_records import to_numpy, weights_record
+from sidelink_shared.errors import InputError
 
 # Flower's defaults want two nodes, and would wait for them for ever.
-_NODE_MINIMUMS = {"min_train_nodes": 1, "min_available_nodes": 1}
+NODE_MINIMUMS = {"min_train_nodes": 1, "min_available_nodes": 1}
 _WRAPPED = "strategy"  # the parameter, and the option, that gives a wrapper the strategy to wrap
-_PATIENCE_S = 2.0  # for a strategy that waits for more nodes; none can join while it configures a round
 _NEED_OWN_CLIENTS = {
     flower_strategies.DifferentialPrivacyClientSideAdaptiveClipping: "clip their own updates",
     flower_strategies.DifferentialPrivacyClientSideFixedClipping: "clip their own updates",
@@ -41,50 +30,6 @@ def build_strategy(scenario: Scenario) -> Strategy:
         if not 0 < (fraction := getattr(layer, "fraction_train", 1)) <= 1:
             raise InputError(f"strategy.options.fraction_train: should be above 0 and at most 1, not {fraction}")
     return strategy
-
-
-def configure(strategy: Strategy, seed: int, round_: int, weights: Vector, nodes: list[int]) -> list[Message]:
-    """The round's messages. Flower samples with the global generators, so they are seeded for the round."""
-    for layer in layers(strategy):
-        for key in _NODE_MINIMUMS:
-            if (wanted := getattr(layer, key, 0)) > len(nodes):
-                raise RunError(f"strategy.options.{key} is {wanted}, but only {len(nodes)} devices can train")
-    round_seed = int(seeds.stream(seed, "strategy", round_).integers(2**32))
-    random.seed(round_seed)
-    np.random.seed(round_seed)  # noqa: NPY002
-    arrays = weights_record(weights)
-    with _blamed(strategy, round_):
-        messages = list(strategy.configure_train(round_, arrays, ConfigRecord(), cast(Grid, _FixedNodes(nodes))))
-        _check_messages(messages, weights, nodes, round_)
-    for layer in layers(strategy):
-        if isinstance(layer, Bulyan) and (least := 4 * layer.num_malicious_nodes + 3) > len(messages):
-            raise RunError(f"strategy: Bulyan needs 4 num_malicious_nodes + 3 = {least} devices, not {len(messages)}")
-    return messages
-
-
-def aggregate(strategy: Strategy, round_: int, replies: Iterable[Message]) -> Vector | None:
-    """None if the strategy chose to leave the weights as they are."""
-    replies = list(replies)
-    shape = tuple(replies[0].content.array_records["arrays"]["weights"].shape)
-    with _blamed(strategy, round_):
-        arrays, _ = strategy.aggregate_train(round_, replies)
-        if not arrays:
-            return None
-        if (shapes := [tuple(array.shape) for array in arrays.values()]) != [shape]:
-            raise ValueError(f"aggregate_train should give one array of shape {shape}, not {shapes}")
-        return to_numpy(*arrays.values()).astype(np.float32, copy=False)
-
-
-class _FixedNodes:
-    """All of a Grid that strategies use when they configure a round."""
-
-    def __init__(self, nodes: list[int]) -> None:
-        self._nodes, self._polls = nodes, NodePolls(_PATIENCE_S)
-
-    def get_node_ids(self) -> list[int]:
-        if self._polls.in_vain():
-            raise RunError(f"strategy: it waits for more nodes, but only {len(self._nodes)} devices can train")
-        return list(self._nodes)
 
 
 def _build(scenario: Scenario, name: str, options: Mapping[str, Any]) -> Strategy:
@@ -103,7 +48,7 @@ def _build(scenario: Scenario, name: str, options: Mapping[str, Any]) -> Strateg
             rest = {key: value for key, value in options.items() if key not in accepted}
             wrapped = _build(scenario, str(options.get(_WRAPPED, "FedAvg")), rest)
             options = {key: value for key, value in options.items() if key in accepted} | {_WRAPPED: wrapped}
-        strategy = factory(**{key: value for key, value in _NODE_MINIMUMS.items() if key in accepted} | dict(options))
+        strategy = factory(**{key: value for key, value in NODE_MINIMUMS.items() if key in accepted} | dict(options))
     except InputError:
         raise
     except Exception as error:
@@ -133,27 +78,3 @@ def _refuse_if_unfit(kind: type) -> None:
                 f"strategy.name: {unfit.__name__} needs clients that {duty}, which Sidelink's do not; "
                 "run it inside a Flower project, with --app"
             )
-
-
-def _check_messages(messages: list[Message], weights: Vector, nodes: list[int], round_: int) -> None:
-    if not messages:
-        raise InputError(f"strategy: it chose no device to train in round {round_}")
-    chosen = {message.metadata.dst_node_id for message in messages if message.metadata.message_type == "train"}
-    if len(chosen & set(nodes)) != len(messages):
-        raise ValueError('configure_train should give at most one message, of type "train", to each of the nodes')
-    for message in {id(message.content): message for message in messages}.values():
-        array = message.content.array_records.get("arrays", ArrayRecord()).get("weights")
-        if array is None or (tuple(array.shape), array.dtype) != (weights.shape, weights.dtype.name):
-            raise ValueError(f'each message should hold float32 {weights.shape} as "weights" in the record "arrays"')
-        message.content.setdefault("config", ConfigRecord())
-
-
-@contextlib.contextmanager
-def _blamed(strategy: Strategy, round_: int) -> Iterator[None]:
-    try:
-        yield
-    except SidelinkError:
-        raise
-    except Exception as error:
-        traceback.print_exc()
-        raise RunError(f"strategy: {type(strategy).__name__} failed in round {round_}: {explain(error)}") from None

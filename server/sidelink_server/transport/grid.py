@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,8 +15,6 @@ from sidelink_shared.config.scenario import Runtime
 from sidelink_shared.transport import flower, flower_records, rpc
 from sidelink_shared.transport.access import Access
 from sidelink_shared.transport.grid_pb2 import DESCRIPTOR, Envelope, Frame
-
-_MEANWHILE_S = 0.2
 
 
 @dataclass
@@ -43,6 +41,7 @@ class StreamGrid(Grid):
         self._ids = itertools.count(1)
         self._streams: dict[int, _Stream] = {}
         self._replies: dict[str, Message] = {}
+        self._arrived = threading.Event()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         self.address = asyncio.run_coroutine_threadsafe(self._listen(runtime), self._loop).result()
@@ -75,12 +74,11 @@ class StreamGrid(Grid):
             asyncio.run_coroutine_threadsafe(self._abandon(batch), self._loop).result()
         return self.pull_messages(ids)
 
-    def exchange(self, messages: Iterable[Message], meanwhile: Callable[[], object]) -> list[Message]:
-        """Wait for every reply, however slow, and call `meanwhile` several times a second."""
-        ids, batch = self._push(messages)
-        while ids and not batch.done.wait(_MEANWHILE_S):
-            meanwhile()
-        return self.pull_messages(ids)
+    def take_replies(self, timeout_s: float) -> dict[str, Message]:
+        """Every reply that has come, as soon as one has."""
+        self._arrived.wait(timeout_s)
+        self._arrived.clear()
+        return {key: self._replies.pop(key) for key in list(self._replies)}
 
     def _push(self, messages: Iterable[Message]) -> tuple[list[str], _Batch]:
         messages = list(messages)
@@ -155,6 +153,7 @@ class StreamGrid(Grid):
 
     def _deliver(self, reply: Envelope, batch: _Batch) -> None:
         self._replies[str(reply.id)] = flower.open_reply(reply)
+        self._arrived.set()
         batch.unanswered -= 1
         if not batch.unanswered:
             batch.done.set()

@@ -18,18 +18,37 @@ class Job(Section):
     flops_per_sample: float  # Cai's a: one sample in one step
     sample_bits: float  # Cai's b
     model_bits: float  # Cai's q
-    separable: bool = True  # whether the model's gradient is a sum over samples, which the edge needs
+    separable: bool = True  # whether the model's gradient is a sum over samples, which a step's placement needs
+    data_notes: tuple[str, ...] = ()  # what reading the data encoded, filled in or left out
+    download_size: float = 1.0  # what a device is sent in a round, as a multiple of the model
+    upload_size: float = 1.0  # what it sends back, likewise. A user's own codec may vary around this
+
+    @property
+    def download_bits(self) -> float:
+        return self.download_size * self.model_bits
+
+    @property
+    def upload_bits(self) -> float:
+        return self.upload_size * self.model_bits
 
     @property
     def edge_on(self) -> bool:
-        return self.scenario.edge.policy != "off" and self.separable
+        """Whether devices may offload."""
+        edge, centralised = self.scenario.edge, self.scenario.training.centralised
+        return edge.policy != "off" and (self.separable or edge.task == "round") and not centralised
+
+    @property
+    def needs_edge(self) -> bool:
+        """On the host clock, devices time their links against it."""
+        return self.edge_on or self.scenario.training.centralised or self.scenario.runtime.clock == "host"
 
     @cached_property
     def fingerprint(self) -> str:
         """Equal on two machines only if they would train the same way. Paths differ, so they are left out."""
         scenario = self.scenario
         facts = (scenario.seed, scenario.data.task, scenario.model, scenario.training, scenario.edge.policy, self.shape)
-        return hashlib.sha256(repr((*facts, scenario.runtime.clock)).encode()).hexdigest()[:16]
+        methods = (scenario.compression, scenario.edge.task, scenario.runtime.clock)
+        return hashlib.sha256(repr((*facts, *methods)).encode()).hexdigest()[:16]
 
 
 def sample_bytes(shape: Shape) -> int:

@@ -47,7 +47,7 @@ class Training(Section):
     local_steps: Annotated[Count, Field(le=limits.LOCAL_STEPS)] = 5
     learning_rate: Positive = 0.01
     batch_size: Count | None = None
-    algorithm: Annotated[str, named_or_own("sgd", "fednova", "scaffold")] = "sgd"
+    algorithm: str = "sgd"
     momentum: Annotated[Number, Field(ge=0, lt=1)] = 0.0
     learning_rate_decay: Annotated[Number, Field(gt=0, le=1)] = 1.0
     deadline_s: Positive | None = None
@@ -60,13 +60,13 @@ class Training(Section):
 
 class Selection(Section):
     devices: Count | None = None
-    policy: Annotated[str, named_or_own("random", "oort")] = "random"
+    policy: str = "random"
     extra: Annotated[Number, Field(ge=0, le=limits.DEVICES)] = 0.0
     concurrency: Count | None = None
 
 
 class Compression(Section):
-    method: Annotated[str, named_or_own("off", "quantise", "top-k")] = "off"
+    method: str = "off"
     bits: Annotated[Count, Field(le=16)] = 8
     share: Annotated[Number, Field(gt=0, le=1)] = 0.01
 

@@ -14,7 +14,7 @@ from sidelink_shared.learning.models import prepare
 from sidelink_shared.learning.models.base import Model, Vector
 
 Picks = Mapping[int, Indices | None]  # by block: the positions of a mini-batch, or None for the whole block
-Gradient = tuple[NDArray[np.float64], float]  # and the loss, both summed over samples
+Sums = tuple[NDArray[np.float64], float]  # the gradient and the loss, both summed over samples
 
 _FILLER_SAMPLES = 1024
 
@@ -29,7 +29,7 @@ class Blocks:
         self.samples[block] = samples
         self._batches.pop(block, None)
 
-    def gradient(self, weights: Vector, picks: Picks) -> Gradient:
+    def gradient(self, weights: Vector, picks: Picks) -> Sums:
         """Blocks are summed in float64, where the order of a few float32 terms leaves no trace."""
         total, loss = np.zeros(weights.size), 0.0
         for batch in self._prepared(picks):

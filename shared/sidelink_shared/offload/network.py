@@ -5,7 +5,7 @@ import io
 import zipfile
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -43,6 +43,8 @@ class Network:
 
     def likeliest(self, task: Task, count: int) -> Placement:
         """(..., count, COMPONENTS), in no particular order. Empty components stay local."""
+        if task.in_turn:  # the edge's time adds to both sides, so the best cut is where computing and sending meet
+            task = replace(task, edge_s=np.zeros_like(task.edge_s))
         order = largest_first(task)
         numbers = self.scores(features(task.reordered(order))).argpartition(-count, axis=-1)[..., -count:]
         position = order.argsort(axis=-1)

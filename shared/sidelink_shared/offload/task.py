@@ -41,6 +41,7 @@ class Task:
     cpu_power_w: Floats | float
     tx_power_w: Floats | float
     energy_weight: Floats | float  # Meng's mu, in seconds per joule
+    in_turn: bool = False  # the edge starts when the device is done, as in a whole round, and not beside it
 
     def delay_and_energy(self, placement: Placement) -> tuple[Floats, Floats]:
         """Seconds and joules. A placement's leading axes broadcast against the task's."""
@@ -78,19 +79,23 @@ class Task:
         return self._map(lambda name, value: np.take_along_axis(value, order, -1) if name in _PER_COMPONENT else value)
 
     def _map(self, change: Callable[[str, Any], Any]) -> "Task":
-        return Task(**{name: change(name, value) for name, value in vars(self).items()})
+        return Task(**{name: change(name, getattr(self, name)) for name in _NUMBERS}, in_turn=self.in_turn)
 
     def _from_sums(self, local: Floats, send: Floats, edge: Floats, called: Any) -> tuple[Floats, Floats]:
         send = send + called * self.call_send_s
-        remote = send + edge + called * self.call_wait_s
         energy = self.cpu_power_w * (self.fixed_s + local) + self.tx_power_w * send
-        return self.fixed_s + np.maximum(local, remote), energy
+        beside, after = (0.0, edge) if self.in_turn else (edge, 0.0)
+        return self.fixed_s + np.maximum(local, send + beside + called * self.call_wait_s) + after, energy
+
+
+_NUMBERS = [field.name for field in fields(Task) if field.name != "in_turn"]
 
 
 def concatenate(tasks: Sequence[Task]) -> Task:
     """Single tasks, or lists of them along one axis, as one list."""
     lists = [task.select(None if task.local_s.ndim == 1 else slice(None)) for task in tasks]
-    return Task(*(np.concatenate([getattr(task, field.name) for task in lists]) for field in fields(Task)))
+    joined = {name: np.concatenate([getattr(task, name) for task in lists]) for name in _NUMBERS}
+    return Task(**joined, in_turn=tasks[0].in_turn)
 
 
 Policy = Callable[[Task, np.random.Generator], Placement]

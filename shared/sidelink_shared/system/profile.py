@@ -1,6 +1,5 @@
 """What a device tells the coordinator about itself. The planner knows nothing else."""
 
-import math
 from collections.abc import Sequence
 
 from sidelink_shared.config.fields import NonNegative, Positive, Section
@@ -15,7 +14,7 @@ class Profile(Section):
     name: str
     position_m: tuple[float, float]
     flops_per_s: Positive
-    uplink_bps: Positive
+    uplink_bps: Positive  # in the long run, when the usual number of devices is invited
     downlink_bps: Positive
     cpu_power_w: NonNegative
     tx_power_w: Positive
@@ -30,14 +29,9 @@ class Profile(Section):
 
 
 def modelled_links_bps(scenario: Scenario, spec: DeviceSpec) -> tuple[float, float]:
-    """A device's mean uplink, in its K-th of the band (Cai eq. 11), and its downlink in the whole band (eq. 6)."""
-    settings = scenario.radio
-    gain = channel.gain(settings, math.hypot(*spec.position_m))
-    uplink = channel.rate_bps(settings, settings.bandwidth_hz / scenario.device_count, gain * spec.tx_power_w)
-    downlink = channel.rate_bps(settings, settings.bandwidth_hz, gain * settings.server_power_w)
-    return spec.uplink_bps or float(uplink), spec.downlink_bps or float(downlink)
+    return channel.uplink_bps(scenario.radio, spec, scenario.device_count), channel.downlink_bps(scenario.radio, spec)
 
 
 def broadcast_s(job: Job, profiles: Sequence[Profile]) -> float:
     """One broadcast of the model, at the worst device's rate (Cai eq. 6 and 7), plus the link's latency."""
-    return job.model_bits / min(profile.downlink_bps for profile in profiles) + job.scenario.world.latency_s
+    return job.download_bits / min(profile.downlink_bps for profile in profiles) + job.scenario.world.latency_s

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from sidelink_shared.transport import samples_pb2 as sidelink__shared_dot_transport_dot_samples__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$sidelink_shared/transport/edge.proto\x12\x08sidelink\x1a\'sidelink_shared/transport/samples.proto\"\\\n\nBlockChunk\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\r\n\x05\x62lock\x18\x03 \x01(\r\x12\x1e\n\x05\x63hunk\x18\x04 \x01(\x0b\x32\x0f.sidelink.Chunk\"\x98\x01\n\x0fGradientRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0f\n\x07weights\x18\x03 \x01(\x0c\x12-\n\x05parts\x18\x04 \x03(\x0b\x32\x1e.sidelink.GradientRequest.Part\x1a$\n\x04Part\x12\r\n\x05\x62lock\x18\x01 \x01(\r\x12\r\n\x05picks\x18\x02 \x01(\x0c\"/\n\rGradientReply\x12\x10\n\x08gradient\x18\x01 \x01(\x0c\x12\x0c\n\x04loss\x18\x02 \x01(\x01\"\x1c\n\x05Speed\x12\x13\n\x0b\x66lops_per_s\x18\x01 \x01(\x01\x32\xd6\x01\n\x04\x45\x64ge\x12\x31\n\x05Store\x12\x14.sidelink.BlockChunk\x1a\x12.sidelink.Received\x12>\n\x08Gradient\x12\x19.sidelink.GradientRequest\x1a\x17.sidelink.GradientReply\x12+\n\x05Probe\x12\x10.sidelink.Filler\x1a\x10.sidelink.Filler\x12.\n\x07Measure\x12\x12.sidelink.Received\x1a\x0f.sidelink.Speedb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$sidelink_shared/transport/edge.proto\x12\x08sidelink\x1a\'sidelink_shared/transport/samples.proto\"\\\n\nBlockChunk\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x06\x12\r\n\x05\x62lock\x18\x03 \x01(\r\x12\x1e\n\x05\x63hunk\x18\x04 \x01(\x0b\x32\x0f.sidelink.Chunk\"\x98\x01\n\x0fGradientRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x06\x12\x0f\n\x07weights\x18\x03 \x01(\x0c\x12-\n\x05parts\x18\x04 \x03(\x0b\x32\x1e.sidelink.GradientRequest.Part\x1a$\n\x04Part\x12\r\n\x05\x62lock\x18\x01 \x01(\r\x12\r\n\x05picks\x18\x02 \x01(\x0c\"/\n\rGradientReply\x12\x10\n\x08gradient\x18\x01 \x01(\x0c\x12\x0c\n\x04loss\x18\x02 \x01(\x01\"*\n\x07Holding\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x06\"\xdb\x01\n\x0cTrainRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12.\n\x07sources\x18\x02 \x03(\x0b\x32\x1d.sidelink.TrainRequest.Source\x12\x0f\n\x07weights\x18\x03 \x01(\x0c\x12\r\n\x05start\x18\x04 \x01(\x0c\x12\x13\n\x0bproximal_mu\x18\x05 \x01(\x01\x12\r\n\x05round\x18\x06 \x01(\x04\x12\x0c\n\x04turn\x18\x07 \x01(\r\x1a\x39\n\x06Source\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x06\x12\x0e\n\x06\x62locks\x18\x03 \x01(\r\"D\n\nTrainReply\x12\x0f\n\x07weights\x18\x01 \x01(\x0c\x12\x0c\n\x04loss\x18\x02 \x01(\x01\x12\x17\n\x0f\x65\x66\x66\x65\x63tive_steps\x18\x03 \x01(\x01\"\x1c\n\x05Speed\x12\x13\n\x0b\x66lops_per_s\x18\x01 \x01(\x01\x32\xbc\x02\n\x04\x45\x64ge\x12\x31\n\x05Store\x12\x14.sidelink.BlockChunk\x1a\x12.sidelink.Received\x12>\n\x08Gradient\x12\x19.sidelink.GradientRequest\x1a\x17.sidelink.GradientReply\x12\x35\n\x05Train\x12\x16.sidelink.TrainRequest\x1a\x14.sidelink.TrainReply\x12-\n\x05Holds\x12\x11.sidelink.Holding\x1a\x11.sidelink.Holding\x12+\n\x05Probe\x12\x10.sidelink.Filler\x1a\x10.sidelink.Filler\x12.\n\x07Measure\x12\x12.sidelink.Received\x1a\x0f.sidelink.Speedb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,8 +40,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GRADIENTREQUEST_PART']._serialized_end=338
   _globals['_GRADIENTREPLY']._serialized_start=340
   _globals['_GRADIENTREPLY']._serialized_end=387
-  _globals['_SPEED']._serialized_start=389
-  _globals['_SPEED']._serialized_end=417
-  _globals['_EDGE']._serialized_start=420
-  _globals['_EDGE']._serialized_end=634
+  _globals['_HOLDING']._serialized_start=389
+  _globals['_HOLDING']._serialized_end=431
+  _globals['_TRAINREQUEST']._serialized_start=434
+  _globals['_TRAINREQUEST']._serialized_end=653
+  _globals['_TRAINREQUEST_SOURCE']._serialized_start=596
+  _globals['_TRAINREQUEST_SOURCE']._serialized_end=653
+  _globals['_TRAINREPLY']._serialized_start=655
+  _globals['_TRAINREPLY']._serialized_end=723
+  _globals['_SPEED']._serialized_start=725
+  _globals['_SPEED']._serialized_end=753
+  _globals['_EDGE']._serialized_start=756
+  _globals['_EDGE']._serialized_end=1072
 # @@protoc_insertion_point(module_scope)

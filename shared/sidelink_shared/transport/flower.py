@@ -26,6 +26,14 @@ def take_identity(node_id: int = SUPERLINK_NODE_ID) -> None:
     TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = RUN_ID, node_id, RUN_ID
 
 
+def ensure_identity() -> None:
+    """A ServerApp under a SuperLink has one already."""
+    try:
+        _ = TaskIdentity.run_id
+    except RuntimeError:
+        take_identity()
+
+
 def seal(number: int, message: Message, content: bytes) -> Envelope:
     """The envelope for an outgoing message, which takes `number` as its id."""
     metadata = message.metadata
@@ -72,7 +80,6 @@ def _open(envelope: Envelope, message_id: str, source: int, target: int, reply_t
         RUN_ID, message_id, source, target, reply_to, envelope.group, time.time(), DEFAULT_TTL, envelope.type
     )
     metadata.delivered_at = ""
-    error = Error(envelope.failure.code, envelope.failure.reason) if envelope.HasField("failure") else None
-    message = object.__new__(Message)  # its constructor spends longer on its arguments than a device on a short step
-    vars(message).update(_metadata=metadata, _content=None if error else decode(envelope.content), _error=error)
-    return message
+    if envelope.HasField("failure"):
+        return Message(metadata=metadata, error=Error(envelope.failure.code, envelope.failure.reason))  # type: ignore[call-overload]
+    return Message(metadata=metadata, content=decode(envelope.content))  # type: ignore[call-overload]

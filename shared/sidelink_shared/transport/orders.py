@@ -1,37 +1,54 @@
-"""What the coordinator asks of a device and what the device answers, as the content of Flower messages."""
+"""What the server asks of a device, and what the device answers. Any transport can carry these."""
 
-from typing import Literal, Self
+import logging
+from typing import Any, ClassVar, Protocol
 
-from flwr.app import ConfigRecord, RecordDict
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, SkipValidation
 
+from sidelink_shared.errors import InputError, explain
+from sidelink_shared.system.invitation import Invitation
 from sidelink_shared.system.profile import Profile
-from sidelink_shared.transport.flower_records import filled
-
-INTRODUCE, SURVEY, DIAL = "query.introduce", "query.survey", "query.dial"
-LEND, ASSIGN, TRAIN = "query.lend", "query.assign", "train"
-BAD_INPUT = 1000  # the code of an error reply that the user's own input caused, so that the run ends at once
+from sidelink_shared.system.timeline import Timeline
 
 Rows = list[int]
 
 
 class Body(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    """Its fields travel as JSON, and its arrays as they are in memory."""
 
-    def record(self) -> ConfigRecord:
-        return filled(ConfigRecord, {"json": self.model_dump_json()})
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
-    def content(self) -> RecordDict:
-        return filled(RecordDict, {"sidelink": self.record()})
-
-    @classmethod
-    def read(cls, content: RecordDict) -> Self:
-        """Raises ValueError or KeyError if the content holds anything else."""
-        return cls.model_validate_json(str(content["sidelink"]["json"]))
+    arrays: SkipValidation[dict[str, Any]] = Field(default_factory=dict, exclude=True)
 
 
-class Introduce(Body):
-    fingerprint: str
+class Order(Body):
+    KIND: ClassVar[str]  # the type of the Flower message that carries it
+    ANSWER: ClassVar[type[Body]] = Body
+
+
+class Handler(Protocol):
+    def handle(self, order: Order) -> Body: ...
+
+
+class Failure(Exception):
+    """In place of an answer. The codes are Flower's, but for the last."""
+
+    CRASHED, UNAVAILABLE, BAD_INPUT = 2, 5, 1000  # BAD_INPUT is the user's own, so the run ends at once
+
+    def __init__(self, code: int, reason: str) -> None:
+        super().__init__(reason)
+        self.code, self.reason = code, reason
+
+
+def carry_out(device: Handler, order: Order) -> Body:
+    """The device's answer. Raises Failure, whatever went wrong."""
+    try:
+        return device.handle(order)
+    except InputError as error:
+        raise Failure(Failure.BAD_INPUT, str(error)) from None
+    except Exception as error:
+        logging.getLogger("sidelink").info("an order failed", exc_info=True)
+        raise Failure(Failure.CRASHED, explain(error)) from None
 
 
 class Introduction(Body):
@@ -42,17 +59,29 @@ class Introduction(Body):
     edge_flops_per_s: PositiveFloat | None = None  # of one core, where the device measured it
 
 
-class Peers(Body):
-    """Whose links to time, or only to open."""
+class Introduce(Order):
+    KIND, ANSWER = "query.introduce", Introduction
 
-    addresses: dict[str, str]  # by name
+    fingerprint: str
 
 
-class Surveyed(Body):
+class LinkRates(Body):
     d2d_bps: dict[str, PositiveFloat]
 
 
-class Loan(Body):
+class ProbeLinks(Order):
+    KIND, ANSWER = "query.probe", LinkRates
+
+    addresses: dict[str, str]  # by peer
+
+
+class OpenLinks(Order):
+    KIND = "query.dial"
+
+    addresses: dict[str, str]
+
+
+class Loan(BaseModel):
     borrower: str
     address: str
     samples: NonNegativeInt
@@ -62,14 +91,7 @@ class Loan(Body):
     end_s: NonNegativeFloat = 0.0
 
 
-class Lend(Body):
-    epoch: int
-    sent_at: float | None
-    already_lent: Rows
-    loans: list[Loan]
-
-
-class Delivery(Body):
+class Delivery(BaseModel):
     rows: Rows = []  # grouped by label if the loan asked for labels
     failure: str | None = None
     bytes: int = 0
@@ -80,52 +102,90 @@ class Deliveries(Body):
     loans: list[Delivery]  # in the order asked
 
 
-class Assign(Body):
-    """The ledger as it concerns one device. Samples that arrived but are not listed are never trained on."""
+class Lend(Order):
+    KIND, ANSWER = "query.lend", Deliveries
 
-    epoch: int
-    lent: Rows
-    borrowed: dict[str, Rows]  # by owner
-    edge_flops_per_s: NonNegativeFloat
-    down_s: NonNegativeFloat
-    at_edge: str | None = None  # when a run resumes, the blocks whose upload is already paid for
+    plan_version: int
+    sent_at: float | None  # the server's monotonic clock, if the device shares it
+    already_lent: Rows
+    loans: list[Loan]
 
 
 class Assigned(Body):
     rows: Rows
+    movable: Rows  # those in the edge's blocks, in the blocks' order
     label_counts: list[int] | None
 
 
-class Train(Body):
-    epoch: int
-    round: int
-    start_s: float  # modelled time since the run began
-    sent_at: float | None  # the server's monotonic clock, if the device shares it
+class Assign(Order):
+    """The ledger as it concerns one device. Samples that arrived but are not listed are never trained on."""
+
+    KIND, ANSWER = "query.assign", Assigned
+
+    plan_version: int
+    lent: Rows
+    borrowed: dict[str, Rows]  # by owner
+    uses_edge: bool
 
 
 class Report(Body):
-    """One device's round. The phases are modelled, follow one another, and end at its deadline if it missed it."""
+    """One device's round. If it has `finished` in the time allowed, the arrays are its upload."""
 
-    status: Literal["trained", "missed", "absent", "rejected", "idle"]
-    samples: NonNegativeInt
-    download_s: NonNegativeFloat = 0.0
-    compute_s: NonNegativeFloat = 0.0
-    offload_s: NonNegativeFloat = 0.0  # spent waiting for the edge, beyond its own share of each step
-    upload_s: NonNegativeFloat = 0.0
-    energy_j: NonNegativeFloat = 0.0
+    finished: bool
+    timeline: Timeline
+    samples: NonNegativeInt  # that it holds
+    loss: float | None = None  # summed over the samples of its first pass; None if that is NaN or infinite
+    loss_samples: NonNegativeInt = 0
+    loss_rms: float | None = None
+    effective_steps: float = 0.0
     measured_s: NonNegativeFloat = 0.0  # from the order's arrival to the reply
     measured_compute_s: NonNegativeFloat = 0.0  # of which, in gradient steps
-    bytes_down: NonNegativeInt = 0
-    bytes_up: NonNegativeInt = 0
     bytes_edge: NonNegativeInt = 0
-    placement: str = ""  # of the last step, smallest block first; 1 is on the edge
+    placement: NonNegativeInt = 0  # of the last step, or of the round
     components_offloaded: NonNegativeInt = 0
     offloaded_share: NonNegativeFloat = 0.0  # of the round's work
-    at_edge: str = ""
     edge_failure: str | None = None
-    flops_per_s: PositiveFloat | None = None  # as the device found them in this round
-    uplink_bps: PositiveFloat | None = None
+    edge_version: int | None = None  # under which the edge holds the blocks that it is to train on
+    s_per_flop: NonNegativeFloat = 0.0  # as the device found its CPU; 0 if the round did not show it
+    uplink_slowness: NonNegativeFloat = 0.0  # its upload's time, over what the link's mean rate would take
+    has_state: bool = False
 
-    @property
-    def modelled_s(self) -> float:
-        return self.download_s + self.compute_s + self.offload_s + self.upload_s
+
+class Train(Order):
+    """The arrays are the weights, and what the client algorithm broadcasts."""
+
+    KIND, ANSWER = "train", Report
+
+    plan_version: int
+    invitation: Invitation
+    config: dict[str, Any]
+    ticket: int  # names the state that this round will leave on the device
+    kept: int  # the ticket of its last reply that was used, whose state it starts from
+    paced: bool  # whether it holds itself to its timeline. If not, the server holds the reply
+    sent_at: float | None
+    wants_loss_rms: bool = False
+
+
+class SendBlocks(Order):
+    """Upload every block to the edge, for centralised training."""
+
+    KIND, ANSWER = "query.upload", Report
+
+    invitation: Invitation
+
+
+class SaveState(Order):
+    """The answer's arrays are the state of the device's algorithm and codec, for a checkpoint."""
+
+    KIND = "query.save"
+
+    ticket: int
+
+
+class RestoreState(Order):
+    KIND = "query.restore"
+
+    ticket: int
+
+
+ORDERS = {kind.KIND: kind for kind in Order.__subclasses__()}

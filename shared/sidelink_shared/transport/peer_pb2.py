@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from sidelink_shared.transport import samples_pb2 as sidelink__shared_dot_transport_dot_samples__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$sidelink_shared/transport/peer.proto\x12\x08sidelink\x1a\'sidelink_shared/transport/samples.proto\"\x8f\x01\n\tLoanChunk\x12\r\n\x05owner\x18\x01 \x01(\t\x12\x10\n\x08\x62orrower\x18\x02 \x01(\t\x12\r\n\x05\x65poch\x18\x03 \x01(\x04\x12\x14\n\x0c\x65\x64ge_allowed\x18\x04 \x01(\x08\x12\x1c\n\x14label_counts_allowed\x18\x05 \x01(\x08\x12\x1e\n\x05\x63hunk\x18\x06 \x01(\x0b\x32\x0f.sidelink.Chunk2d\n\x04Peer\x12/\n\x04Lend\x12\x13.sidelink.LoanChunk\x1a\x12.sidelink.Received\x12+\n\x05Probe\x12\x10.sidelink.Filler\x1a\x10.sidelink.Fillerb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$sidelink_shared/transport/peer.proto\x12\x08sidelink\x1a\'sidelink_shared/transport/samples.proto\"\x96\x01\n\tLoanChunk\x12\r\n\x05owner\x18\x01 \x01(\t\x12\x10\n\x08\x62orrower\x18\x02 \x01(\t\x12\x14\n\x0cplan_version\x18\x03 \x01(\x04\x12\x14\n\x0c\x65\x64ge_allowed\x18\x04 \x01(\x08\x12\x1c\n\x14label_counts_allowed\x18\x05 \x01(\x08\x12\x1e\n\x05\x63hunk\x18\x06 \x01(\x0b\x32\x0f.sidelink.Chunk2d\n\x04Peer\x12/\n\x04Lend\x12\x13.sidelink.LoanChunk\x1a\x12.sidelink.Received\x12+\n\x05Probe\x12\x10.sidelink.Filler\x1a\x10.sidelink.Fillerb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,7 +33,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sidelink_shared.transport.p
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_LOANCHUNK']._serialized_start=92
-  _globals['_LOANCHUNK']._serialized_end=235
-  _globals['_PEER']._serialized_start=237
-  _globals['_PEER']._serialized_end=337
+  _globals['_LOANCHUNK']._serialized_end=242
+  _globals['_PEER']._serialized_start=244
+  _globals['_PEER']._serialized_end=344
 # @@protoc_insertion_point(module_scope)

@@ -7,17 +7,17 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LoanChunk(_message.Message):
-    __slots__ = ("owner", "borrower", "epoch", "edge_allowed", "label_counts_allowed", "chunk")
+    __slots__ = ("owner", "borrower", "plan_version", "edge_allowed", "label_counts_allowed", "chunk")
     OWNER_FIELD_NUMBER: _ClassVar[int]
     BORROWER_FIELD_NUMBER: _ClassVar[int]
-    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    PLAN_VERSION_FIELD_NUMBER: _ClassVar[int]
     EDGE_ALLOWED_FIELD_NUMBER: _ClassVar[int]
     LABEL_COUNTS_ALLOWED_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     owner: str
     borrower: str
-    epoch: int
+    plan_version: int
     edge_allowed: bool
     label_counts_allowed: bool
     chunk: _samples_pb2.Chunk
-    def __init__(self, owner: _Optional[str] = ..., borrower: _Optional[str] = ..., epoch: _Optional[int] = ..., edge_allowed: _Optional[bool] = ..., label_counts_allowed: _Optional[bool] = ..., chunk: _Optional[_Union[_samples_pb2.Chunk, _Mapping]] = ...) -> None: ...
+    def __init__(self, owner: _Optional[str] = ..., borrower: _Optional[str] = ..., plan_version: _Optional[int] = ..., edge_allowed: _Optional[bool] = ..., label_counts_allowed: _Optional[bool] = ..., chunk: _Optional[_Union[_samples_pb2.Chunk, _Mapping]] = ...) -> None: ...

@@ -1,6 +1,6 @@
 """What a device adds to the reply of a user's ClientApp, and the server takes out again."""
 
-from flwr.app import RecordDict
+from flwr.app import ConfigRecord, RecordDict
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from sidelink_shared.transport.orders import Body
@@ -16,7 +16,7 @@ class Timing(Body):
 
     def around(self, content: RecordDict) -> RecordDict:
         """A copy, since the app may still hold its own."""
-        return RecordDict({**content, _KEY: self.record()})
+        return RecordDict({**content, _KEY: ConfigRecord({"json": self.model_dump_json()})})
 
     @classmethod
     def take_from(cls, content: RecordDict) -> "Timing":

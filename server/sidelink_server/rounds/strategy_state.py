@@ -1,33 +1,40 @@
-"""A strategy's state as JSON and arrays. Flower has no way to save it, and we unpickle nothing.
+"""A strategy's state. Flower has no way to save it, and we unpickle nothing.
 
-What is not plain data is left for the strategy's constructor to make again. A digest of it is kept, so that a run
-goes on only if the constructor's value is still the right one.
+For each of Flower's strategies, a table names the attributes that change. Of a user's own, every attribute that is
+plain data is saved. The constructor makes the rest again. A digest of that is kept, so that a run goes on only if the
+constructor's value is still the right one.
 """
 
+import contextlib
 import hashlib
 import io
 import pickle
-import random
 import sys
 import threading
 from types import FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord
-from flwr.serverapp.strategy import Strategy
+from flwr.serverapp.strategy import (
+    DifferentialPrivacyServerSideAdaptiveClipping,
+    DifferentialPrivacyServerSideFixedClipping,
+    FedAvgM,
+    QFedAvg,
+    Strategy,
+)
+from flwr.serverapp.strategy.fedopt import FedOpt
 
-from sidelink_server.record import checkpoint
+from sidelink_server.record import checkpoint, plain_data
 from sidelink_shared.errors import InputError
 
-_SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set)}
-_MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, MetricRecord, ConfigRecord)}
+_FLOWER_STATE: dict[type, tuple[str, ...]] = {  # a class has its bases' too
+    FedAvgM: ("current_arrays", "momentum_vector"),
+    FedOpt: ("current_arrays", "m_t", "v_t"),
+    QFedAvg: ("current_arrays",),
+    DifferentialPrivacyServerSideFixedClipping: ("current_arrays", "_pending_events"),
+    DifferentialPrivacyServerSideAdaptiveClipping: ("current_arrays", "clipping_norm"),
+}
 _STATELESS = (io.IOBase, type(threading.Lock()), type(threading.RLock()))
 _LIBRARIES = {"flwr", *sys.stdlib_module_names}
-
-
-class _Opaque(Exception):
-    """A value that is not plain data."""
 
 
 def layers(strategy: Strategy) -> list[Strategy]:
@@ -40,23 +47,27 @@ def layers(strategy: Strategy) -> list[Strategy]:
     return found
 
 
-def save(strategy: Strategy, arrays: dict[str, Any]) -> dict[str, Any]:
-    """Arrays are added to `arrays`."""
+def save(strategy: Strategy) -> dict[str, Any]:
     data: list[dict[str, Any]] = []
+    arrays: dict[str, Any] = {}
     for layer in layers(strategy):
         data.append({})
-        for name, value in vars(layer).items():
-            try:
-                data[-1][name] = _pack(value, arrays)
-            except (_Opaque, RecursionError):
-                continue
-    return {"data": data, "digests": _digests(strategy, data)}
+        for name in _changing_attributes(layer):
+            with contextlib.suppress(plain_data.Opaque, RecursionError):
+                data[-1][name] = plain_data.pack(vars(layer)[name], arrays)
+    return {"data": data, "digests": _digests(strategy, data), "arrays": arrays}
 
 
-def restore(strategy: Strategy, state: dict[str, Any], arrays: dict[str, Any]) -> None:
+def _changing_attributes(layer: Strategy) -> list[str]:
+    if not type(layer).__module__.startswith("flwr."):
+        return list(vars(layer))
+    return [name for kind, names in _FLOWER_STATE.items() if isinstance(layer, kind) for name in names]
+
+
+def restore(strategy: Strategy, state: dict[str, Any]) -> None:
     """Raises InputError if the result would not be the strategy that was saved."""
     for layer, attributes in zip(layers(strategy), state["data"], strict=False):
-        vars(layer).update({name: _unpack(packed, arrays) for name, packed in attributes.items()})
+        vars(layer).update({name: plain_data.unpack(packed, state["arrays"]) for name, packed in attributes.items()})
     now = _digests(strategy, state["data"])
     if lost := [name for name, digest in state["digests"].items() if digest is None or digest != now.get(name)]:
         raise InputError(
@@ -109,48 +120,3 @@ class _Digester(pickle.Pickler):
         if isinstance(value, _STATELESS) or any(value is layer for layer in self._saved):
             return type(value).__name__
         return None
-
-
-def _pack(value: Any, arrays: dict[str, Any]) -> dict[str, Any]:
-    kind = type(value)
-    if value is None or kind in (bool, int, str):
-        return {"plain": value}
-    if kind is float or ((kind is np.ndarray or isinstance(value, np.generic)) and not value.dtype.hasobject):
-        arrays[key := f"strategy-{len(arrays)}"] = value
-        return {"float" if kind is float else "array" if kind is np.ndarray else "scalar": key}
-    if kind is ArrayRecord:
-        return {"record": _pack({key: array.numpy() for key, array in value.items()}, arrays)}
-    if kind is np.random.Generator and type(value.bit_generator) is np.random.PCG64:
-        return {"generator": _pack(value.bit_generator.state, arrays)}
-    if kind is random.Random:
-        return {"random": _pack(value.getstate(), arrays)}
-    if kind in _MAPPINGS.values():
-        return {kind.__name__: _pack(list(value.items()), arrays)}
-    if kind in _SEQUENCES.values():
-        return {kind.__name__: [_pack(item, arrays) for item in value]}
-    raise _Opaque
-
-
-def _unpack(packed: dict[str, Any], arrays: dict[str, Any]) -> Any:
-    ((kind, body),) = packed.items()
-    match kind:
-        case "plain":
-            return body
-        case "array":
-            return arrays[body]
-        case "scalar":
-            return arrays[body][()]
-        case "float":
-            return float(arrays[body])
-        case "record":
-            return ArrayRecord({key: Array(array) for key, array in _unpack(body, arrays).items()})
-        case "generator":
-            generator = np.random.default_rng()
-            generator.bit_generator.state = _unpack(body, arrays)
-            return generator
-        case "random":
-            (source := random.Random()).setstate(_unpack(body, arrays))
-            return source
-    if kind in _MAPPINGS:
-        return _MAPPINGS[kind](dict(_unpack(body, arrays)))
-    return _SEQUENCES[kind](_unpack(item, arrays) for item in body)

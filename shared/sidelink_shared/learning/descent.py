@@ -1,0 +1,106 @@
+"""A round of local training, as a device or the edge takes it."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sidelink_shared import seeds
+from sidelink_shared.config import plugins
+from sidelink_shared.config.scenario import Scenario
+from sidelink_shared.data.samples import Indices, Samples, Shape
+from sidelink_shared.learning.algorithms import build_algorithm
+from sidelink_shared.learning.algorithms.base import ClientAlgorithm, LocalRound
+from sidelink_shared.learning.models import build_model, inputs
+from sidelink_shared.learning.models.base import Vector
+
+PROXIMAL_MU = "proximal-mu"  # where Flower's FedProx puts its weight
+
+Batch = Indices | None  # positions in a shard, or all of it
+#: One step's gradient and loss at some weights, both summed over its samples, and how many those are.
+Gradient = Callable[[Vector], tuple[NDArray[Any], float, int]]
+
+
+class Learner:
+    """The scenario's model and client algorithm. It holds no weights and no samples, so threads may share it."""
+
+    def __init__(self, scenario: Scenario, shape: Shape) -> None:
+        self.scenario = scenario
+        self.model, self.algorithm = build_model(scenario, shape), build_algorithm(scenario)
+        self.initial_weights = self.model.initial_weights(seeds.stream(scenario.seed, "weights"))
+        self.trained = self.initial_weights.size - self.model.statistics
+        self._corrects = type(self.algorithm).gradient is not ClientAlgorithm.gradient
+
+    def learning_rate(self, round_: int) -> float:
+        training = self.scenario.training
+        return training.learning_rate * training.learning_rate_decay ** (round_ - 1)
+
+    def batches(self, samples: int, purpose: str, device: int, round_: int, turn: int) -> list[Batch]:
+        """Each step's samples, over all of a round's passes."""
+        training = self.scenario.training
+        if not training.batch_size or training.batch_size >= samples:
+            return [None] * training.local_steps
+        rng, per_pass = (
+            seeds.for_turn(self.scenario.seed, purpose, device, round_, turn),
+            -(-samples // training.batch_size),
+        )
+        size, longer = divmod(samples, per_pass)
+        starts = [step * size + min(step, longer) for step in range(per_pass + 1)]
+        orders = [rng.permutation(samples) for _ in range(training.local_steps)]
+        return [order[starts[step] : starts[step + 1]] for order in orders for step in range(per_pass)]
+
+    def hold(self, samples: Samples) -> Any:
+        return self.model.hold(*inputs(self.model, self.scenario, samples))
+
+    def is_plain(self, local: LocalRound) -> bool:
+        """Whether every step is SGD and nothing else, which a model can take by itself with `descend`."""
+        return not (self._corrects or self.scenario.training.momentum or local.config.get(PROXIMAL_MU))
+
+    def descend_plainly(
+        self, weights: Vector, held: Any, batches: list[Batch], local: LocalRound
+    ) -> tuple[Vector, list[float]]:
+        local.effective_steps = len(batches)
+        return self.model.descend(weights, held, batches, local.learning_rate)
+
+    def descend(self, weights: Vector, steps: Iterable[Gradient], local: LocalRound) -> tuple[Vector, list[float]]:
+        """The new weights, and each step's summed loss. Running statistics pass by all but the model's own step.
+
+        g = the algorithm's gradient + mu (w - start)        v = momentum v + g + l2 w        w -= rate v
+        """
+        model, size, rate = self.model, self.trained, local.learning_rate
+        momentum, mu = self.scenario.training.momentum, float(local.config.get(PROXIMAL_MU, 0))
+        velocity, losses, speed, moved = np.zeros(size, np.float32), [], 0.0, 0.0
+        for step in steps:
+            gradient, loss, samples = step(weights)
+            mean = (gradient / samples).astype(np.float32, copy=False)
+            direction, trained = mean[:size], weights[:size]
+            if self._corrects:
+                with self.blamed():
+                    direction[:] = self.algorithm.gradient(direction, trained, local)
+            if mu:
+                direction += mu * (trained - local.start)
+            if momentum:
+                direction += momentum * velocity
+                velocity = direction + model.l2 * trained
+            weights = model.step(weights, mean, rate)
+            losses.append(loss)
+            speed = momentum * speed + 1 - rate * mu * moved
+            moved += speed
+        local.effective_steps = moved
+        return weights, losses
+
+    def gradient_of(self, samples: Samples, batch: Batch) -> Gradient:
+        def gradient(weights: Vector) -> tuple[NDArray[Any], float, int]:
+            picked = samples if batch is None else samples[batch]
+            prepared = self.model.prepare(*inputs(self.model, self.scenario, picked))
+            return *self.model.gradient(weights, prepared), len(picked)
+
+        return gradient
+
+    def loss_rms(self, weights: Vector, samples: Samples) -> float:
+        return (self.model.squared_loss(weights, *inputs(self.model, self.scenario, samples)) / len(samples)) ** 0.5
+
+    def blamed(self) -> contextlib.AbstractContextManager[None]:
+        return plugins.blamed("training.algorithm", self.scenario.training.algorithm)
