@@ -73,6 +73,7 @@ def test_a_csv_gives_the_same_samples_however_it_was_saved(tmp_path, text):
         (CLEAN.replace("length", "mass"), "two columns are named 'mass'"),
         (CLEAN.replace("dog", "cat"), "at least two"),
         (CLEAN.replace("9,cat", "9,Cat"), "differ only in case"),
+        (CLEAN.replace("9,cat", "9,cat."), "differ only in a full stop"),
         ("a;label\n1.234;x\n2;y\n", "line 2: a: 1.234 could be 1.234 or 1234"),
         ("a,label\n1,0.13\n2,0.57\n3,0.99\n", "look like measurements"),
         ("a,label\n", "at least two samples"),

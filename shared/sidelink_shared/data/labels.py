@@ -97,5 +97,7 @@ def _check(data: Data, parts: Sequence[Raw], names: list[str]) -> None:
         raise InputError(f'data.task: parity needs whole-number labels, not {not_whole[0]!r}; use "classes"')
     spellings: dict[str, str] = {}
     for name in names:
-        if len(name) > 1 and (other := spellings.setdefault(name.casefold(), name)) != name:  # a and A are two letters
-            raise InputError(f"{data.source}: the labels {other!r} and {name!r} differ only in case; use one spelling")
+        folded = name.casefold().removesuffix(".")
+        if len(folded) > 1 and len(name) > 1 and (other := spellings.setdefault(folded, name)) != name:  # not a and A
+            how = "case" if other.casefold() == name.casefold() else "a full stop"
+            raise InputError(f"{data.source}: the labels {other!r} and {name!r} differ only in {how}; use one spelling")

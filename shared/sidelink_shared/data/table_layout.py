@@ -35,6 +35,7 @@ class Layout:
     text: Text
     separator: str
     header: Cells  # empty if there is none
+    above: Cells  # the row above the table's first, if any
     skipped_lines: int  # titles and the header
     lines: int  # below those
     width: int  # of the widest row at the top, with its empty cells
@@ -95,7 +96,8 @@ def _best_start(head: list[str], locate: Locate, separators: str) -> tuple[str, 
 
 
 def _layout(text: Text, head: list[str], lines: int, separator: str, start: Start) -> Layout:
-    rows = list(_rows(head, separator))[start.row :]
+    rows = list(_rows(head, separator))
+    above, rows = rows[start.row - 1].cells if start.row else [], rows[start.row :]
     body = rows[start.is_header :]
     skipped = rows[0].lines.stop if start.is_header else rows[0].lines.start
     mark = "." if text.sheet else decimal_mark((cell for row in body for cell in row.cells), separator)
@@ -103,7 +105,9 @@ def _layout(text: Text, head: list[str], lines: int, separator: str, start: Star
     header = rows[0].cells if start.is_header else []
     usual = mode(sorted((row.width for row in rows), reverse=True))
     usual = max(len(row.cells) for row in rows if row.width == usual)
-    return Layout(text, separator, header, skipped, lines - skipped, width, usual, body[0].cells if body else [], mark)
+    return Layout(
+        text, separator, header, above, skipped, lines - skipped, width, usual, body[0].cells if body else [], mark
+    )
 
 
 def _rows(head: list[str], separator: str) -> Iterator[_Row]:

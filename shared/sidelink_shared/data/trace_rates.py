@@ -11,7 +11,7 @@ from sidelink_shared.data.trace_logs import Direction
 
 _AMOUNT = r"(?:(?P<prefix>[kmg])(?P<binary>i)?)?(?P<kind>bits?|bytes?|b)"
 _UNIT = rf"{_AMOUNT}(?:ps|[ _]?(?:/|per|_)[ _]?s(?:ec(?:ond)?)?)"
-AMOUNT = re.compile(_AMOUNT, re.IGNORECASE)
+AMOUNTS = {"bits": 1.0, "bytes": 8.0}  # for a log of what was carried since its last row
 RATE = re.compile(rf"(?P<number>[-+]?[.,]?\d[-+\d.,e'\s]*?)?\s*(?P<unit>{_UNIT})", re.IGNORECASE)
 HEADING = re.compile(rf"(?<![a-z]){_UNIT}(?![a-z])", re.IGNORECASE)
 _RATE_WORD = r"(bit)?rate|throughput|thr?pt|tput|goodput|bandwidth|bw|capacity"
@@ -75,9 +75,9 @@ def read_rates_bps(table: Table, n: int, given_unit: str | None) -> Floats:
 @lru_cache
 def unit_size(unit: str) -> float | None:
     """In bits, or bits a second. b is a bit and B a byte. None for MBPS, whose capitals hide which is meant."""
-    parts = HEADING.fullmatch(unit) or AMOUNT.fullmatch(unit)
-    if not parts or (parts["kind"] == "B" and unit.isupper() and not AMOUNT.fullmatch(unit)):
-        return None
+    parts = HEADING.fullmatch(unit)
+    if not parts or (parts["kind"] == "B" and unit.isupper()):
+        return AMOUNTS.get(unit)
     bits = 8 if parts["kind"] == "B" or parts["kind"].lower().startswith("byte") else 1
     return bits * (1024.0 if parts["binary"] else 1000.0) ** " kmg".index((parts["prefix"] or " ").lower())
 

@@ -22,6 +22,7 @@ _UNITS = {
 _TIME_WORD = re.compile(r"t|ts|(date|unix)?time(stamp)?|elapsed|date|epoch|unix|clock|offset|start")
 _UNIX_TIMES_S = (6e8, 4e9)  # 1989 to 2096: under a factor of 1,000, so the size of such a time tells its unit
 _USUAL_STEPS_S = (0.005, 1.5)  # bare numbers that step like this are seconds, as no log has such steps in another unit
+_SPREADSHEET_DAYS = (36_000, 55_000)  # a spreadsheet's dates are days since 1900
 _DAY_S = 86_400
 DATED = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d|\d{1,2}:\d\d|\d{8}[T_ ]\d{6}")
 _CLOCK = re.compile(r"(\d+):(\d\d)(?::(\d\d))?(?:[.,](\d+))?\s*(?:([ap])\.?m\.?)?", re.IGNORECASE)
@@ -36,9 +37,12 @@ def unit_s(unit: str) -> float:
     return _UNITS[unit][0]
 
 
+def is_unit(cell: str) -> bool:
+    return len(_words(cell)) == 1 and _named_unit(cell) is not None
+
+
 def names_time(name: str) -> bool:
-    words = _words(name)
-    return any(map(_TIME_WORD.fullmatch, words)) or (len(words) == 1 and _named_unit(name) is not None)
+    return any(map(_TIME_WORD.fullmatch, _words(name))) or is_unit(name)
 
 
 def time_columns(table: Table, others: list[int]) -> list[int]:
@@ -57,7 +61,7 @@ def read_times_s(table: Table, candidates: list[int], unit: str | None) -> Float
     if days and clocks:
         return _checked(table, clocks[0], _dates_s(table, days[0]) + _clock_s(table, clocks[0], unit or "min"))
     errors: list[Exception] = []
-    for n in sorted(candidates, key=days.__contains__):
+    for n in [n for n in candidates if n not in days] or days:
         try:
             return _checked(table, n, _column_s(table, n, unit))
         except (InputError, UnknownTimeUnit) as error:
@@ -114,7 +118,8 @@ def _evident_unit(table: Table, n: int, times: Floats) -> str:
             return unit
     _checked(table, n, times)
     steps = np.diff(np.unique(times))
-    if len(steps) and not _USUAL_STEPS_S[0] <= np.median(steps) <= _USUAL_STEPS_S[1]:
+    least = 0.5 if _SPREADSHEET_DAYS[0] < times[0] < _SPREADSHEET_DAYS[1] else _USUAL_STEPS_S[0]
+    if len(steps) and not least <= np.median(steps) <= _USUAL_STEPS_S[1]:
         raise UnknownTimeUnit(f"{table.title(n)}: the times step by about {np.median(steps):g}, in no stated unit")
     return "s"
 

@@ -2,19 +2,20 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from sidelink_shared.config import limits
 from sidelink_shared.config.data import TraceFile, TraceSource
 from sidelink_shared.data import trace_logs, trace_rates, trace_times
-from sidelink_shared.data.cells import readings
+from sidelink_shared.data.cells import GAPS, lacks_number, readings
 from sidelink_shared.data.files import reading
 from sidelink_shared.data.table import Floats, Table, position, read_table
 from sidelink_shared.data.table_layout import SPACES, Cells, Layout, Start, find_layout
 from sidelink_shared.data.table_text import format_suffix, texts
 from sidelink_shared.data.trace_logs import Direction, Rates
-from sidelink_shared.data.trace_rates import AMOUNT, HEADING, RATE
+from sidelink_shared.data.trace_rates import AMOUNTS, HEADING, RATE
 from sidelink_shared.errors import InputError
 
 _MOST_BPS = 1e18  # as for a rate in the scenario
@@ -26,7 +27,7 @@ def read_trace(source: TraceSource, direction: Direction) -> Rates:
     """Some rates may be zero, but not all."""
     file = source if isinstance(source, TraceFile) else TraceFile(path=source)
     if file.unit and file.unit.lower() != _MAHIMAHI and not trace_rates.unit_size(file.unit):
-        known = "Mbit/s, kbit/s or MByte/s, an amount such as bytes, or mahimahi"
+        known = "Mbit/s, kbit/s or MByte/s, or be bytes, bits or mahimahi"
         raise InputError(f"{file.path}: {direction}_trace.unit: should be like {known}, not {file.unit!r}")
     rates = _read(file, direction)
     lasting = rates.durations_s > 0
@@ -46,11 +47,21 @@ def _read(file: TraceFile, direction: Direction) -> Rates:
     lines = [line.strip() for line in head[:100] if line.lstrip()[:1].isdecimal()]
     one_rate_a_line = lines and all((rate := RATE.fullmatch(line)) and readings(rate["number"]) for line in lines)
     layout = find_layout(file.path, limits.TABLE_BYTES, _locate, "row with a rate", spaces=not one_rate_a_line)
-    table = read_table(layout)
+    table = _with_units_row(layout, read_table(layout))
     way = _MAHIMAHI_SUFFIXES.get(format_suffix(file.path))
     if (file.unit or "").lower() == _MAHIMAHI or (way and not file.unit and not layout.header):
         return _one_way(file, direction, {way or direction: trace_logs.mahimahi_rates(table)})
     return _table_rates(file, direction, layout, table)
+
+
+def _with_units_row(layout: Layout, table: Table) -> Table:
+    """Where a row of units stands under the names, it has been taken for the header."""
+    units = [cell.strip("()[]") for cell in layout.header]
+    only_units = all(lacks_number(unit) or HEADING.fullmatch(unit) or trace_times.is_unit(unit) for unit in units)
+    if not (units and only_units and len(layout.above) == len(units) > 1):
+        return table
+    names = [name if lacks_number(unit) else f"{name} ({unit})" for name, unit in zip(layout.above, units, strict=True)]
+    return replace(table, names=names)
 
 
 def _advice(file: TraceFile, direction: Direction, **more: object) -> str:
@@ -74,7 +85,15 @@ def _is_value(cell: str) -> bool:
 
 def _begins_with_value(cells: Cells) -> bool:
     first, *rest = filter(None, cells)
-    return _is_value(first) or bool(rest and trace_times.DATED.match(first) and any(map(_is_value, rest)))
+    return _is_value(first) or bool(trace_times.DATED.match(first) and any(map(_is_value, rest)))
+
+
+def _is_damaged_row(cells: Cells, below: Cells) -> bool:
+    """Whether a row above the first sound one belongs with it: it has a date, a value or a unit in the same place."""
+    if trace_times.DATED.match(cells[0]) and trace_times.DATED.match(below[0]):
+        return True
+    same_unit = RATE.fullmatch(cells[-1]) and RATE.fullmatch(below[-1]) and len(cells) > 1
+    return len(cells) == len(below) and bool(any(map(_is_value, cells)) or same_unit)
 
 
 def _locate(rows: list[Cells]) -> Start | None:
@@ -83,9 +102,7 @@ def _locate(rows: list[Cells]) -> Start | None:
     if not any(valued):
         return None
     first = next((n for n, cells in enumerate(rows) if _begins_with_value(cells)), valued.index(True))
-    while first and len(rows[first - 1]) == len(rows[first]):  # a row of values whose first cell is damaged
-        if not (valued[first - 1] or all(RATE.fullmatch(rows[n][-1]) for n in (first - 1, first))):
-            break
+    while first and _is_damaged_row(rows[first - 1], rows[first]):
         first -= 1
     if first and not valued[first - 1]:
         above = rows[first - 1]
@@ -109,10 +126,12 @@ def _table_rates(file: TraceFile, direction: Direction, layout: Layout, table: T
         raise table.error(row, f"the rate {table.cell(n, row)} is {'negative' if rates_bps[row] < 0 else 'too large'}")
     if np.isnan(rates_bps).all():
         raise InputError(f"{file.path}: {table.title(n)} holds no rates")
-    times_s = _times_s(file, direction, table, n)
+    timed = [table.filled(m, (*GAPS, "-")) for m, name in enumerate(table.names) if trace_times.names_time(name)]
+    kept = ~np.isnan(rates_bps) | np.all(timed, axis=0)  # a row with neither a rate nor a time says nothing
+    times_s, rates_bps = _times_s(file, direction, table.only(kept), n), rates_bps[kept]
     if len(times_s) > 1 and times_s[0] > times_s[-1]:
         times_s, rates_bps = times_s[::-1], rates_bps[::-1]
-    return _carried(times_s, rates_bps) if AMOUNT.fullmatch(file.unit or "") else _held(times_s, rates_bps)
+    return _carried(times_s, rates_bps) if file.unit in AMOUNTS else _held(times_s, rates_bps)
 
 
 def _named(file: TraceFile, table: Table, column: str | int) -> int:
@@ -155,15 +174,17 @@ def _times_s(file: TraceFile, direction: Direction, table: Table, rates: int) ->
     """With no column of times, the rows are one `time_unit` apart: a second, unless it is given."""
     others = [n for n in range(len(table.columns)) if n != rates and table.filled(n).any()]
     others = [n for n in others if not HEADING.search(table.names[n]) and not trace_rates.holds_units(table, n)]
-    stated = file.time_column is not None
-    found = [_named(file, table, file.time_column or 0)] if stated else trace_times.time_columns(table, others)
+    if file.time_column is None:
+        found = trace_times.time_columns(table, others)
+    else:
+        found = [] if file.time_column == "off" else [_named(file, table, file.time_column)]
     if not found:
         return np.arange(len(table), dtype=np.float64) * trace_times.unit_s(file.time_unit or "s")
     try:
         return trace_times.read_times_s(table, found, file.time_unit)
     except trace_times.UnknownTimeUnit as error:
         advice = _advice(file, direction, time_unit="s")
-        raise InputError(f"{file.path}: {error}; write {advice}, or ms, min or h") from None
+        raise InputError(f'{file.path}: {error}; write {advice}, or ms, min, h or d; or time_column = "off"') from None
 
 
 def _held(times_s: Floats, rates_bps: Floats) -> Rates:
