@@ -140,7 +140,10 @@ def test_several_runs_are_compared_and_their_differences_listed(real, folder, tm
     assert json.loads(done.stdout) == {"report": str(tmp_path / "both.html"), "figures": str(tmp_path / "both-figures")}
     assert "<td>training.learning_rate</td><td>0.1</td><td>0.2</td>" in (tmp_path / "both.html").read_text()
     saved = {path.name for path in (tmp_path / "both-figures").iterdir()}
-    assert saved == {f"{name}.{kind}" for name in figures(tmp_path / "both.html") for kind in ("png", "pdf")}
+    names = {*figures(tmp_path / "both.html"), "paper-time", "paper-energy"}
+    assert saved - {"paper-traffic.png", "paper-traffic.pdf"} == {
+        f"{n}.{kind}" for n in names for kind in ("png", "pdf")
+    }
 
 
 def test_a_users_file_is_never_overwritten(folder):

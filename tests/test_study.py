@@ -139,7 +139,7 @@ def test_a_sweep_skips_what_is_done_and_resumes_what_was_interrupted(swept, smal
 def test_a_run_is_not_the_same_once_a_file_that_it_reads_changes(tmp_path):
     data, trace, code = write_blobs(tmp_path / "data.npz"), tmp_path / "trace.csv", tmp_path / "study_policy.py"
     trace.write_text("time_s,mbps\n0,5\n1,6\n")
-    code.write_text("def plan(fleet):\n    return []\n")
+    code.write_text("def plan(problem, rng):\n    return []\n")
     own = {"devices.0.uplink_trace": trace, "d2d.policy": "study_policy:plan", "python_path": [tmp_path]}
     scenario = sidelink.load(small_scenario(data), own)
     digests = [identity.Checker().check(scenario)]
@@ -147,7 +147,7 @@ def test_a_run_is_not_the_same_once_a_file_that_it_reads_changes(tmp_path):
     for change in (
         lambda: write_blobs(data, samples=1204),
         lambda: trace.write_text("time_s,mbps\n0,5\n1,7\n"),
-        lambda: code.write_text("def plan(fleet):\n    import imported_by_it\n"),
+        lambda: code.write_text("def plan(problem, rng):\n    import imported_by_it\n"),
         lambda: (tmp_path / "imported_by_it.py").write_text("RATE = 2\n"),
     ):
         change()

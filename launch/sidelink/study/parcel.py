@@ -15,8 +15,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from sidelink.inputs import _own_code as own_code
-from sidelink.inputs import _tables as tables
+from sidelink.inputs import own_code, tables
 from sidelink_shared.config import fleet
 from sidelink_shared.config.flower_project import read_project
 from sidelink_shared.config.scenario import Data, Scenario
