@@ -22,6 +22,7 @@ _TRACE_KEYS = {f"{trace}_{key}": (trace, key) for trace in _TRACES for key in Tr
 COLUMNS = (*(key for key in Group.model_fields if key != "positions_m"), *_POSITION, *Spells.model_fields, *_TRACE_KEYS)
 _TEXT = ("name", "data", "availability", *_TRACES, *_TRACE_KEYS)
 _REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks")
+_MOST_LINES = 1 << 20  # a spreadsheet may save this many empty rows
 _NOBODY = ("nobody", "none")
 _FLAGS = {**TRUTH, "1": True, "0": False, "y": True, "n": False}
 
@@ -32,6 +33,8 @@ def read_groups(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     keys = [_key(name) for name in layout.header]
     if repeated := [key for key in COLUMNS if keys.count(key) > 1]:
         raise layout.error(f"two columns are named {repeated[0]}")
+    if layout.lines > _MOST_LINES:
+        raise InputError(f"{path}: {layout.lines:,} lines are far past the limit of {limits.DEVICES:,} devices")
     table = _without_totals(read_table(layout, as_text=range(layout.width)), keys)
     if len(table) > limits.DEVICES:
         raise table.error(limits.DEVICES, f"past the limit of {limits.DEVICES:,} devices")

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sidelink_shared.data.cells import fold, lacks_number, readings
-from sidelink_shared.data.files import reading
+from sidelink_shared.data.files import check_size, reading
 from sidelink_shared.data.samples import Indices
 from sidelink_shared.data.table_layout import SPACES, Layout
 from sidelink_shared.errors import InputError
@@ -129,6 +129,8 @@ def read_table(layout: Layout, as_text: Collection[int] = (), gaps: Sequence[str
 
     Columns `as_text` keep their spelling. In the others, a cell among the `gaps` may come back as an empty one.
     """
+    cells = layout.lines * layout.width
+    check_size(layout.text.path, 0, cells, cells * np.dtype(np.float64).itemsize)
     with reading(layout.text.path, "table"):
         columns = _columns(layout, as_text, gaps)
     lines = _lines(layout, columns)[:-1]

@@ -65,7 +65,7 @@ def _samples(path: Path, roles: Roles) -> Raw:
     users = _positions(layout, names, "partition_column", () if roles.user is None else (roles.user,), roles.strict)
     ignored = _positions(layout, names, "ignore_columns", roles.ignored, roles.strict)
     text = _positions(layout, names, "text_columns", roles.text, roles.strict)
-    check_size(path, layout.lines, layout.lines * len(names), layout.lines * len(names) * np.dtype(np.float64).itemsize)
+    check_size(path, layout.lines, 0, 0)
     table = _read(layout, names, {label, *users, *text})
     others = [n for n in range(len(names)) if n != label and n not in users and n not in ignored]
     if roles.features:
@@ -73,7 +73,7 @@ def _samples(path: Path, roles: Roles) -> Raw:
     else:
         numbering = {n for n in others if _is_identifier(names, n) or _numbers_rows(table, names, n)}
         features = [n for n in others if (n in text or n not in numbering) and (names[n] or table.filled(n).any())]
-        if left_out := [table.title(n) for n in others if n not in features and names[n]]:
+        if left_out := [table.title(n) for n in sorted(numbering - set(text)) if names[n]]:
             notes.append(f"Left out columns of row numbers or identifiers: {listed(left_out)}.")
     _check_names(layout, names, label, features)
     table = _usable_rows(table, label, users, features, notes)
