@@ -68,8 +68,7 @@ def read_rates_bps(table: Table, n: int, given_unit: str | None) -> Floats:
         unit = units.texts[units.codes[row]] or otherwise
         cause = f"{unit} could be bits or bytes" if RATE.fullmatch(unit) else f"{table.title(n)} has no known unit"
         raise UnknownRateUnit(table.error(row, cause))
-    with np.errstate(over="ignore"):
-        return rates_bps * values
+    return rates_bps * values
 
 
 @lru_cache

@@ -29,7 +29,8 @@ def read_trace(source: TraceSource, direction: Direction) -> Rates:
     if file.unit and file.unit.lower() != _MAHIMAHI and not trace_rates.unit_size(file.unit):
         known = "Mbit/s, kbit/s or MByte/s, or be bytes, bits or mahimahi"
         raise InputError(f"{file.path}: {direction}_trace.unit: should be like {known}, not {file.unit!r}")
-    rates = _read(file, direction)
+    with np.errstate(over="ignore"):  # refused below
+        rates = _read(file, direction)
     lasting = rates.durations_s > 0
     if not ((rates.bps >= 0) & (rates.bps <= _MOST_BPS) & np.isfinite(rates.durations_s)).all():
         raise InputError(f"{file.path}: a rate or a time is out of range")
