@@ -2,8 +2,9 @@
 
     python benchmarks/chaos.py [--runs 100] [--seed 0]
 
-Each run draws its policies and up to three faults from the seed. It passes if it ends, leaves no process, trains each
-present device's samples exactly once in every round, and has the weights that NumPy gets from its own record.
+Each run draws its policies, its way of sampling and closing rounds, its algorithm, its codec and up to three faults
+from the seed. It passes if it ends, leaves no process, has each present device's samples on exactly one device in every
+round, and has the weights that NumPy gets from its own record.
 """
 
 import argparse
@@ -20,10 +21,19 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from live import Live, assert_each_sample_trained_once
-from support import as_recorded, cli, numpy_run, small_scenario, write_blobs
+from reference import reference_weights
+from support import cli, small_scenario, write_blobs
 
 DEVICES = ["slow-0", "medium-0", "fast-0", "fastest-0"]
 FAULTS = {"kill": 4, "freeze": 2, "pause": 2, "kill edge": 1, "freeze edge": 1, "kill launcher": 1, "kill server": 1}
+SELECTIONS = [
+    {},
+    {"devices": 3},
+    {"devices": 2, "policy": "oort"},
+    {"devices": 2, "extra": 0.5},
+    {"devices": 3, "concurrency": 4},
+]
+CODECS = [{}, {"method": "top-k", "share": 0.5}, {"method": "quantise", "bits": 16}]
 
 
 def draw_scenario(rng, data):
@@ -32,6 +42,12 @@ def draw_scenario(rng, data):
     scenario["training"]["rounds"] = 8
     scenario["d2d"] = {"policy": str(rng.choice(["balance", "mix"]))}
     scenario["edge"]["policy"] = str(rng.choice(["off", "learned", "random"]))
+    scenario["selection"] = SELECTIONS[rng.integers(len(SELECTIONS))]
+    scenario["compression"] = CODECS[rng.integers(len(CODECS))]
+    scenario["training"] |= {
+        "algorithm": str(rng.choice(["sgd", "fednova", "scaffold"])),
+        "momentum": float(rng.choice([0, 0.3])),
+    }
     scenario["runtime"] = {"clock": "emulated", "speed": 2, "heartbeat_timeout_s": 1}
     if rng.random() < 0.5:
         scenario["runtime"]["restart_after_s"] = float(rng.uniform(0, 0.5))
@@ -74,8 +90,8 @@ def one_run(rng, data, place, counts):
     counts.update({f"event: {kind}": count for kind, count in run.summary["event_counts"].items()})
     assert run.summary["status"] == "complete" and [row["round"] for row in run.rounds] == list(range(9))
     assert_each_sample_trained_once(run)
-    expected = numpy_run(np.load(data), as_recorded(run), run.scenario)
-    np.testing.assert_allclose(run.weights, expected, atol=1e-5, rtol=0)
+    tolerance = 1e-4 if run.scenario.compression.method == "quantise" else 1e-5
+    np.testing.assert_allclose(run.weights, reference_weights(np.load(data), run), atol=tolerance, rtol=0)
 
 
 def main():

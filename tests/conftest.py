@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import sidelink
+from sidelink_server import experiment
+from sidelink_server.record.recorder import Recorder
 from sidelink_shared.config import scenario_file
 from support import cli, small_scenario, write_blobs
 
@@ -28,9 +30,43 @@ def small(blobs_file):
 
 @pytest.fixture
 def run_small(small, tmp_path):
-    """Run the small scenario with real processes, in a new folder each time."""
+    """Run the small scenario in a new folder each time: in memory, unless `runtime.transport` says otherwise."""
     folders = (tmp_path / f"run-{number}" for number in range(100))
-    return lambda overrides=None: sidelink.run(small, overrides=overrides, out=next(folders), report=False)
+
+    def run(overrides=()):
+        settings = {"runtime.transport": "memory", **dict(overrides)}
+        return sidelink.run(small, overrides=settings, out=next(folders), report=False)
+
+    return run
+
+
+@pytest.fixture
+def run_real(run_small):
+    """The same, with real processes."""
+    return lambda overrides=(): run_small({"runtime.transport": "grpc", **dict(overrides)})
+
+
+@pytest.fixture
+def interrupt_small(run_small):
+    """The folder of a run in memory that got Ctrl-C in the round after a checkpoint."""
+
+    def run(overrides, after_round):
+        add_round, folders = Recorder.add_round, []
+
+        def add_and_stop(recorder, done):
+            add_round(recorder, done)
+            if done.round > after_round:
+                folders.append(recorder.folder)
+                raise KeyboardInterrupt
+
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(experiment, "_CHECKPOINT_EVERY_S", 0)
+            patch.setattr(experiment, "_CHECKPOINT_SHARE", np.inf)
+            patch.setattr(Recorder, "add_round", add_and_stop)
+            run_small(overrides)
+        return folders[0]
+
+    return run
 
 
 @pytest.fixture

@@ -98,17 +98,17 @@ def test_a_device_that_comes_back_rejoins(paced, blobs, tmp_path, how):
     assert_weights_follow_the_record(run, blobs)
 
 
-def test_a_client_that_is_slow_but_alive_is_not_dropped(run_small, tmp_path):
+def test_a_client_that_is_slow_but_alive_is_not_dropped(run_real, tmp_path):
     (tmp_path / "sluggish.py").write_text(
         "import ctypes, numpy\n"
         "def policy(task, rng):\n"
         "    if task.cpu_power_w == 9 and 'sidelink_server.app' not in __import__('sys').modules:\n"
-        "        ctypes.PyDLL(None).sleep(5)  # holds the interpreter's lock throughout\n"
+        "        ctypes.PyDLL(None).sleep(3)  # holds the interpreter's lock throughout\n"
         "    return numpy.zeros(9, bool)\n"
     )
     settings = {"edge.policy": "sluggish:policy", "python_path": [str(tmp_path)], "devices.fast.cpu_power_w": 9}
-    run = run_small(settings | {"runtime.heartbeat_timeout_s": 2, "training.rounds": 1, "training.local_steps": 1})
-    assert run.events == [] and run.rounds[1]["devices"] == 4 and run.rounds[1]["measured_s"] > 5
+    run = run_real(settings | {"runtime.heartbeat_timeout_s": 1, "training.rounds": 1, "training.local_steps": 1})
+    assert run.events == [] and run.rounds[1]["devices"] == 4 and run.rounds[1]["measured_s"] > 3
 
 
 def test_too_few_devices_end_the_run_with_a_readable_folder(paced, tmp_path):
@@ -139,16 +139,15 @@ def test_without_the_edge_clients_compute_the_same_weights(paced, tmp_path, numb
 
 POISON = """
 import numpy as np
-from flwr.app import Array
 from sidelink_client.device import Device
 from sidelink_shared.learning.models.ssvm import SSVM
 
 honest, faults = Device.handle, iter([np.full(20, np.nan), np.full(20, np.inf), np.zeros(21), np.zeros((20, 1))])
 
-def handle(self, kind, content):
-    reply = honest(self, kind, content)
-    if kind == "train" and self._spec.name == "fast-0" and (fault := next(faults, None)) is not None:
-        reply["arrays"]["weights"] = Array(fault.astype(np.float32))
+def handle(self, order):
+    reply = honest(self, order)
+    if order.KIND == "train" and self._spec.name == "fast-0" and (fault := next(faults, None)) is not None:
+        reply.arrays["weights"] = fault.astype(np.float32)
     return reply
 
 Device.handle = handle
@@ -165,7 +164,7 @@ def test_a_reply_with_nan_infinity_or_the_wrong_shape_is_never_averaged(run_with
 def test_a_model_that_keeps_crashing_ends_the_run(run_with_plugin):
     crash = (
         "from sidelink_client.training.work import Work\nfrom sidelink_shared.learning.models.ssvm import SSVM\n"
-        "Work.gradient = lambda *_: 1 / 0"
+        "Work.held = lambda *_: 1 / 0"
     )
     with pytest.raises(sidelink.RunError, match="ZeroDivisionError"):
         run_with_plugin(crash)

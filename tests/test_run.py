@@ -60,7 +60,8 @@ def test_the_main_job_leaves_a_whole_run_folder(main_job):
 
 @pytest.mark.parametrize(("policy", "total_s"), [("off", 92.2004), ("balance", 43.1776)])
 def test_cai2019_takes_its_reference_time(tmp_path, policy, total_s):
-    run = sidelink.run("cai2019", overrides={"d2d.policy": policy}, clock="virtual", out=tmp_path, report=False)
+    settings = {"d2d.policy": policy, "runtime.transport": "memory"}
+    run = sidelink.run("cai2019", overrides=settings, clock="virtual", out=tmp_path, report=False)
     assert run.summary["modelled_s"] == pytest.approx(total_s, rel=1e-6 if policy == "off" else 1e-3)
     assert 0.82 < run.summary["accuracy"] < 0.87
     if policy == "off":
@@ -95,19 +96,19 @@ def test_mini_batches_do_not_depend_on_placement(run_small, keep):
     assert local.rounds[1]["modelled_s"] == pytest.approx(1, rel=1e-3)
 
 
-def test_weights_do_not_depend_on_arrival_order_clock_or_processes(run_small):
+def test_weights_do_not_depend_on_arrival_order_clock_or_processes(run_real):
     settings = {"d2d.policy": "off", "edge.policy": "all", "training.rounds": 3}
     paced = {"runtime.clock": "emulated", "runtime.speed": 10}
     reversed_speeds = {"devices.slow.uplink_bps": 1e9, "devices.fastest.uplink_bps": 1e4, "runtime.processes": 2}
     first, *others = [
-        run_small(settings | extra) for extra in ({}, paced, paced | reversed_speeds, {"runtime.processes": 1})
+        run_real(settings | extra) for extra in ({}, paced, paced | reversed_speeds, {"runtime.processes": 1})
     ]
     for other in others:
         np.testing.assert_array_equal(other.weights, first.weights)
 
 
-def test_the_emulated_clock_never_runs_ahead_of_the_model(run_small):
-    run = run_small({"runtime.clock": "emulated", "runtime.speed": 4, "devices.*.d2d_bps": 3e4})
+def test_the_emulated_clock_never_runs_ahead_of_the_model(run_real):
+    run = run_real({"runtime.clock": "emulated", "runtime.speed": 4, "devices.*.d2d_bps": 3e4})
     assert run.rounds[0]["modelled_s"] > 0.2
     assert all(row["measured_s"] > row["modelled_s"] / 4 for row in run.rounds)
 
@@ -131,8 +132,8 @@ def test_a_device_with_nothing_sits_out_or_borrows(run_small):
     assert_each_sample_trained_once(borrowing)
 
 
-def test_the_stored_scenario_repeats_the_run_and_two_runs_do_not_collide(run_small, tmp_path):
-    first = run_small({"edge.policy": "learned", "d2d.policy": "mix", "devices.fast.clock_hz": {"uniform": [3e8, 5e8]}})
+def test_the_stored_scenario_repeats_the_run_and_two_runs_do_not_collide(run_real, tmp_path):
+    first = run_real({"edge.policy": "learned", "d2d.policy": "mix", "devices.fast.clock_hz": {"uniform": [3e8, 5e8]}})
     with ThreadPoolExecutor() as pool:
         again = pool.map(lambda n: sidelink.run(first.folder / "scenario.toml", out=tmp_path / n, report=False), "ab")
     for run in again:
@@ -162,9 +163,9 @@ def test_a_script_needs_no_main_guard_and_may_run_twice(small, tmp_path):
     assert len(list(tmp_path.glob("runs/*"))) == 2
 
 
-def test_a_hundred_client_processes(run_small, small):
+def test_a_hundred_client_processes(run_real, small):
     small["devices"] = [{"count": 100, "clock_hz": {"uniform": [1e7, 1e8]}, "samples": 12}]
-    run = run_small({"d2d.neighbours": 4, "data.partition": "iid", "training.rounds": 3})
+    run = run_real({"d2d.neighbours": 4, "data.partition": "iid", "training.rounds": 3})
     assert len(list(run.folder.glob("logs/device-*.log"))) == 100
     assert run.events == [] and run.summary["samples_moved"] > 0
     assert_each_sample_trained_once(run)

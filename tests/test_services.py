@@ -19,13 +19,15 @@ from sidelink_server.transport.grid import StreamGrid
 from sidelink_shared.data.samples import Samples
 from sidelink_shared.transport import chunks, orders, rpc
 from sidelink_shared.transport.access import Token
-from sidelink_shared.transport.edge_pb2 import BlockChunk, GradientRequest
+from sidelink_shared.transport.edge_pb2 import BlockChunk, GradientRequest, TrainRequest
 from sidelink_shared.transport.grid_pb2 import Frame
+from sidelink_shared.transport.network import GrpcNetwork
 from sidelink_shared.transport.peer_pb2 import LoanChunk
 from sidelink_shared.transport.samples_pb2 import Chunk
 from support import small_scenario
 
 ACCESS = Token("the run's secret")
+NETWORK = GrpcNetwork(ACCESS, 10)
 LEND = peer.SERVICE.methods_by_name["Lend"]
 Code = grpc.StatusCode
 
@@ -38,7 +40,7 @@ def setup(blobs_file):
 
 @pytest.fixture
 def host(setup):
-    host = Host(setup.job, [device.name for device in setup.devices], ACCESS, None)
+    host = Host(setup.job, setup.learner, [device.name for device in setup.devices], NETWORK, None)
     yield host
     host.peers.server.stop()
 
@@ -52,7 +54,7 @@ def status(address, method, request, access=ACCESS):
 
 
 def loan(chunk, **fields):
-    return LoanChunk(**{"owner": "slow-0", "borrower": "fast-0", "epoch": 1, "chunk": chunk} | fields)
+    return LoanChunk(**{"owner": "slow-0", "borrower": "fast-0", "plan_version": 1, "chunk": chunk} | fields)
 
 
 def bad_chunks(samples):
@@ -89,7 +91,7 @@ def test_retries_are_harmless_and_half_a_loan_is_no_loan(host, setup):
 
 
 def test_the_edge_refuses_outsiders_and_bad_arrays_and_keeps_serving(setup):
-    edge, samples = EdgeService(setup.job, ACCESS), setup.split.shards[0][:10]
+    edge, samples = EdgeService(setup.job, setup.learner, NETWORK), setup.split.shards[0][:10]
     address, store, gradient = edge.server.address, edge_link.METHODS["Store"], edge_link.METHODS["Gradient"]
 
     def ask(weights, picks=b"", device="slow-0"):
@@ -103,6 +105,8 @@ def test_the_edge_refuses_outsiders_and_bad_arrays_and_keeps_serving(setup):
     assert status(address, gradient, ask([0] * 20, device="fast-0")) == Code.NOT_FOUND
     for request in (ask([0] * 19), ask([np.nan] * 20), ask([0] * 20, np.int64([10]).tobytes()), ask([0] * 20, b"odd")):
         assert status(address, gradient, request) == Code.INVALID_ARGUMENT
+    theirs = TrainRequest(device="fast-0", sources=[{"device": "slow-0", "blocks": 1}], weights=bytes(80))
+    assert status(address, edge_link.METHODS["Train"], theirs) == Code.PERMISSION_DENIED
     reply = rpc.Caller(ACCESS, []).call(address, "", gradient, ask([0] * 20))
     np.testing.assert_allclose(
         np.frombuffer(reply.gradient), (samples.labels % 2 * 2 - 1) @ (samples.x / 255), atol=1e-5
@@ -121,31 +125,32 @@ def test_the_grid_refuses_outsiders(setup):
 
 def lend(device, host, already_lent=(), **fields):
     order = orders.Lend(
-        epoch=1,
+        plan_version=1,
         sent_at=None,
         already_lent=already_lent,
         loans=[{"borrower": "fast-0", "address": host.address} | fields],
     )
-    return orders.Deliveries.read(device.handle(orders.LEND, order.content())).loans[0]
+    return device.handle(order).loans[0]
 
 
 def assign(device, **fields):
-    order = orders.Assign(**{"epoch": 1, "lent": [], "borrowed": {}, "edge_flops_per_s": 0, "down_s": 0} | fields)
-    return orders.Assigned.read(device.handle(orders.ASSIGN, order.content())).rows
+    order = orders.Assign(**{"plan_version": 1, "lent": [], "borrowed": {}, "uses_edge": False} | fields)
+    return device.handle(order).rows
 
 
 def test_a_device_refuses_orders_that_break_its_limits(host, setup):
     slow, fast = (Device(host, setup.devices[n], setup.split.shards[n]) for n in (0, 2))
     own = setup.split.shards[0].rows.tolist()
-    assert "too few" in lend(slow, host, samples=101).failure
+    free = 200 - setup.profiles()[0].private
+    assert "too few" in lend(slow, host, samples=free + 1).failure
     assert "does not lend" in lend(slow, host, samples=1, borrower="medium-0").failure
     assert "private" in lend(slow, host, samples=200, rows=own).failure
     assert host.peers.collect("fast-0") == host.peers.collect("medium-0") == []
 
-    lent = lend(slow, host, samples=100).rows
+    lent = lend(slow, host, samples=free).rows
     assert "too few" in lend(slow, host, lent, samples=1).failure
-    assert len(assign(fast, borrowed={"slow-0": lent})) == 300
-    assert "does not hold" in lend(fast, host, samples=100, rows=lent, borrower="medium-0").failure
+    assert len(assign(fast, borrowed={"slow-0": lent})) == 200 + free
+    assert "does not hold" in lend(fast, host, samples=free, rows=lent, borrower="medium-0").failure
     assert "too few" in lend(fast, host, samples=201, borrower="medium-0").failure
     assert len(assign(fast)) == 200
     with pytest.raises(Refusal):
@@ -155,7 +160,7 @@ def test_a_device_refuses_orders_that_break_its_limits(host, setup):
 def test_a_200_mb_shard_moves_in_bounded_memory(setup):
     job = setup.job.model_copy(update={"shape": dataclasses.replace(setup.job.shape, features=(10_000,))})
     x = np.random.default_rng(0).integers(0, 256, (20_000, 10_000), np.uint8)
-    host = Host(job, ["medium-0", "fast-0"], ACCESS, None)
+    host = Host(job, setup.learner, ["medium-0", "fast-0"], NETWORK, None)
     device = Device(host, setup.devices[1], Samples(x, np.zeros(len(x), np.int64), np.arange(len(x))))
     tracemalloc.start()
     delivery = lend(device, host, samples=len(x))

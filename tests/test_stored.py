@@ -10,9 +10,11 @@ import pytest
 
 import sidelink
 from live import assert_each_sample_trained_once
+from sidelink.setup import set_up
 from sidelink_server.record.folder import FORMAT
 from sidelink_shared.config import scenario_file
-from support import shards
+from sidelink_shared.data.privacy import private_mask
+from support import as_recorded, mnist, numpy_run, shards
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
@@ -34,7 +36,8 @@ def test_a_scenario_keeps_its_values_and_its_meaning(stored, name):
     loaded = tomllib.loads(scenario_file.dumps(sidelink.load(stored / name)))
     assert holds(loaded, tomllib.loads((stored / name).read_text()))
     summary = json.loads((stored / "complete" / "summary.json").read_text())
-    assert sidelink.plan(stored / name).baseline_s == pytest.approx(summary["baseline_s"])
+    steady = {"world.changes": None} if summary["format"] == 1 else {}  # its baseline left the changes out
+    assert sidelink.plan(stored / name, overrides=steady).baseline_s == pytest.approx(summary["baseline_s"])
 
 
 @pytest.mark.parametrize(("name", "rounds"), [("complete", 6), ("interrupted", 4)])
@@ -48,8 +51,23 @@ def test_a_run_folder_opens_whole(stored, name, rounds):
     assert "fast-0" in sidelink.write_report(run.folder).read_text(encoding="utf-8")
 
 
-def test_an_interrupted_run_ends_as_the_complete_one_did(stored):
+def test_an_interrupted_run_ends_as_numpy_says_it_should(stored):
+    """Format 1 chose private samples by position. Its loans of samples that are now private end when it resumes."""
     run, complete = sidelink.resume(stored / "interrupted", report=False), sidelink.read_run(stored / "complete")
-    np.testing.assert_allclose(run.weights, complete.weights, atol=1e-5, rtol=0)
-    assert run.summary["modelled_s"] == pytest.approx(complete.summary["modelled_s"])
+    velocity = 0
+
+    def momentum(round_, weights, mean, trained):
+        nonlocal velocity
+        velocity = 0.5 * velocity + weights - mean
+        return weights - velocity
+
+    expected = numpy_run(mnist(), as_recorded(run), run.scenario, momentum)
+    np.testing.assert_allclose(run.weights, expected, atol=1e-5, rtol=0)
+    assert [row["round"] for row in run.rounds] == list(range(7)) and run.summary["event_counts"]["resumed"] == 1
     assert_each_sample_trained_once(run)
+    setup = set_up(run.scenario)
+    for spec, shard in zip(setup.devices, setup.split.shards, strict=True):
+        assert set(shard.rows[private_mask(spec, shard)]) <= set(shards(run, "after")[spec.name])
+    if complete.summary["format"] > 1:
+        np.testing.assert_allclose(run.weights, complete.weights, atol=1e-5, rtol=0)
+        assert run.summary["modelled_s"] == pytest.approx(complete.summary["modelled_s"])

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 
 import sidelink
-from live import Live
 from support import as_recorded, cli, numpy_run
 
 FIXED_DP = "flwr.serverapp.strategy:DifferentialPrivacyServerSideFixedClipping"
 ADAPTIVE_DP = "DifferentialPrivacyServerSideAdaptiveClipping"
-ROUNDS = 40
+ROUNDS = 12
 
 OWN = """
 import collections, time
@@ -54,6 +53,18 @@ class Waiting(FedAvg):
     def configure_train(self, server_round, arrays, config, grid):
         while len(grid.get_node_ids()) < 100:
             time.sleep(0.1)
+
+class Nosy(FedAvg):
+    def configure_train(self, server_round, arrays, config, grid):
+        config["lr"] = 0.5
+        messages = super().configure_train(server_round, arrays, config, grid)
+        return sorted(messages, key=lambda message: message.metadata.dst_node_id)[:2]
+
+    def aggregate_train(self, server_round, replies):
+        told = {r.content["device"]["name"]: r.content["device"]["round_time_s"] for r in replies if r.has_content()}
+        codes = [r.error.code for r in replies if r.has_error()]
+        news = np.float32([told["medium-0"], *codes] + [0] * (19 - len(codes)))
+        return ArrayRecord({"weights": Array(news / 100)}), None
 
 def client_side():
     return DifferentialPrivacyClientSideFixedClipping(FedAvg(), 1.0, 1.0, 4)
@@ -122,7 +133,6 @@ FORMULAS = {
     "QFedAvg": ({"client_learning_rate": 0.1, "q": 0.0}, of_trained(lambda trained: trained.mean(axis=0))),
     FIXED_DP: ({"noise_multiplier": 0.0, "clipping_norm": 0.05, "num_sampled_clients": 4}, lambda: clipped),
 }
-STATEFUL = ("FedAvg", "FedAvgM", "FedAdam", "FedMedian")
 
 
 def choose(name, **options):
@@ -135,15 +145,9 @@ def own(tmp_path):
     return lambda name: choose(f"own_strategies:{name}") | {"python_path": [str(tmp_path)]}
 
 
-def interrupted(scenario, place):
-    """The folder of a run that got Ctrl-C after it had saved a checkpoint in the middle. The rest won't wait."""
-    slow = {"runtime": {"clock": "emulated", "speed": 0.5}, "training": scenario["training"] | {"rounds": ROUNDS}}
-    with Live(scenario | slow, place) as live:
-        live.until(lambda: live.text("summary.json") and live.run().summary["rounds_done"] >= 2, "a checkpoint")
-        live.launcher.send_signal(signal.SIGINT)
-        assert live.finish() == 130
-    (live.folder / "scenario.toml").write_text(live.text("scenario.toml").replace('"emulated"', '"virtual"'))
-    return live.folder
+@pytest.fixture
+def interrupted(interrupt_small):
+    return lambda settings: interrupt_small(settings | {"training.rounds": ROUNDS}, 5)
 
 
 def resumed(folder):
@@ -153,18 +157,30 @@ def resumed(folder):
     return run
 
 
-@pytest.mark.parametrize("name", STATEFUL)
-def test_a_resumed_run_follows_the_formula(name, small, blobs, tmp_path):
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_resumed_run_follows_the_formula(name, interrupted, blobs):
     options, formula = FORMULAS[name]
-    run = resumed(interrupted(small | choose(name, **options), tmp_path))
+    run = resumed(interrupted(choose(name, **options) | {"d2d.policy": "mix" if name.startswith("FedA") else "off"}))
     np.testing.assert_allclose(run.weights, numpy_run(blobs, as_recorded(run), run.scenario, formula()), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [name for name in FORMULAS if name not in STATEFUL])
-def test_a_run_follows_the_formula(name, run_small, blobs):
-    options, formula = FORMULAS[name]
-    run = run_small(choose(name, **options) | {"d2d.policy": "off"})
-    np.testing.assert_allclose(run.weights, numpy_run(blobs, as_recorded(run), run.scenario, formula()), atol=1e-5)
+def test_a_strategy_chooses_devices_and_learns_of_their_times_and_failures(run_small, own):
+    run = run_small(own("Nosy") | {"d2d.policy": "off", "training.deadline_s": 0.7})
+    assert {row["device"] for row in run.devices if row["round"]} == {"slow-0", "medium-0"}
+    assert 100 * run.weights[:3] == pytest.approx([0.5, 3, 0], rel=1e-3)  # 3: no reply in time
+    assert [event["kind"] for event in run.events] == ["setting_ignored"] and "'lr'" in run.events[0]["detail"]
+    assert run.summary["baseline_s"] is None
+
+
+def test_differential_privacy_averages_no_round_that_lacks_a_reply(run_small, blobs):
+    chosen = choose(FIXED_DP, **FORMULAS[FIXED_DP][0]) | {"d2d.policy": "off"}
+    run = run_small(chosen | {"world.dropout": 0.2, "training.rounds": 12})
+    whole = {row["round"] for row in run.rounds if row["devices"] == 4}
+    assert {event["round"] for event in run.events} == set(range(1, 13)) - whole != set()
+    expected = numpy_run(blobs, lambda n: as_recorded(run)(n) if n in whole else [], run.scenario, clipped)
+    np.testing.assert_allclose(run.weights, expected, atol=1e-5)
+    with pytest.raises(sidelink.RunError, match="no new weights in any round"):
+        run_small(chosen | {"training.deadline_s": 0.7})
 
 
 def test_fedprox_pulls_each_step_toward_the_global_weights(run_small, blobs):
@@ -191,23 +207,23 @@ def test_fraction_train_samples_devices(run_small, blobs):
     np.testing.assert_allclose(run.weights, numpy_run(blobs, as_recorded(run), run.scenario), atol=1e-5)
 
 
-def test_a_noisy_wrapper_and_the_strategy_inside_it_resume_exactly(small, tmp_path):
+def test_a_noisy_wrapper_and_the_strategy_inside_it_resume_exactly(interrupted, tmp_path):
     options = {"strategy": "FedAvgM", "server_momentum": 0.5, "fraction_train": 0.75}
     chosen = choose(ADAPTIVE_DP, noise_multiplier=0.1, num_sampled_clients=3, **options)
-    run = resumed(interrupted(small | chosen, tmp_path))
+    run = resumed(interrupted(chosen))
     unbroken = sidelink.run(run.scenario, clock="virtual", out=tmp_path / "unbroken", report=False)
     np.testing.assert_array_equal(run.weights, unbroken.weights)
 
 
-def test_an_own_strategy_resumes_with_its_generator_and_lists(small, own, blobs, tmp_path):
-    run = resumed(interrupted(small | own("Shaken"), tmp_path))
+def test_an_own_strategy_resumes_with_its_generator_and_lists(interrupted, own, blobs):
+    run = resumed(interrupted(own("Shaken")))
     draws = np.random.default_rng(1).uniform(0.9, 1, ROUNDS)
     expected = numpy_run(blobs, as_recorded(run), run.scenario, lambda n, _, mean, __: mean * draws[:n].mean())
     np.testing.assert_allclose(run.weights, expected, atol=1e-5)
 
 
-def test_state_that_was_not_saved_stops_a_resume_until_it_starts_afresh(small, own, blobs, tmp_path):
-    folder = interrupted(small | own("Hidden"), tmp_path)
+def test_state_that_was_not_saved_stops_a_resume_until_it_starts_afresh(interrupted, own, blobs):
+    folder = interrupted(own("Hidden"))
     result = cli("resume", folder, "--no-report")
     assert result.returncode == 2 and "Hidden.recent could not be saved" in result.stderr
     (folder / "checkpoint.npz").unlink()
@@ -220,7 +236,7 @@ def test_state_that_was_not_saved_stops_a_resume_until_it_starts_afresh(small, o
 def test_state_outside_plain_attributes_is_noticed(where):
     from flwr.serverapp.strategy import FedAvg
 
-    from sidelink_server.record import strategy_state
+    from sidelink_server.rounds import strategy_state
 
     def fresh():
         seen = []
@@ -233,16 +249,16 @@ def test_state_outside_plain_attributes_is_noticed(where):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "own_module", module)
         strategy = fresh()
-        strategy_state.restore(fresh(), strategy_state.save(strategy, arrays := {}), arrays)
+        strategy_state.restore(fresh(), strategy_state.save(strategy))
         {
             "closure": strategy.train_metrics_aggr_fn,
             "module": lambda: module.calls.append(1),
             "class": lambda: strategy.calls.append(1),
             "iterator": lambda: setattr(strategy, "rates", (n for n in range(3))),
         }[where]()
-        state = strategy_state.save(strategy, arrays)
+        state = strategy_state.save(strategy)
         with pytest.raises(sidelink.InputError, match="could not be saved"):
-            strategy_state.restore(fresh(), state, arrays)
+            strategy_state.restore(fresh(), state)
 
 
 @pytest.mark.parametrize(

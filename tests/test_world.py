@@ -6,15 +6,14 @@ import pytest
 import sidelink
 from live import assert_each_sample_trained_once
 from sidelink_shared.config import fleet
-from sidelink_shared.offload.steps import Speeds
 from sidelink_shared.system.trace import Trace
-from sidelink_shared.system.world import Conditions
+from sidelink_shared.system.world import DeviceWorld
 from support import as_recorded, numpy_run
 
 
-def conditions(overrides, round_=1, steps=5):
-    scenario = sidelink.load("cai2019", overrides)
-    return Conditions(scenario, fleet.devices(scenario)[0], Speeds(1e9, 1e7), round_, steps)
+def conditions(overrides, round_=1):
+    scenario = sidelink.load("cai2019", {"devices.slow.clock_hz": 1e9 / 8, **overrides})
+    return DeviceWorld(scenario, fleet.devices(scenario)[0]).conditions(round_, 9)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -29,18 +28,14 @@ def test_a_trace_is_integrated_through_silence_and_its_end(seed):
 def test_a_device_knows_only_the_past():
     change = {"world.changes": [{"device": "slow", "round": 3, "cpu_factor": 0.25}]}
     slowed = conditions(change, round_=3)
-    assert slowed.flops_per_s(0) == 0.25e9
-    assert [slowed.believed(step, 0).flops_per_s for step in range(4)] == [1e9, 1e9, 0.25e9, 0.25e9]
+    assert (speeds := slowed.flops_per_s(5)) == [0.25e9] * 5
+    assert [slowed.believed(speeds, step, 0).flops_per_s for step in range(4)] == [1e9, 1e9, 0.25e9, 0.25e9]
     assert [Trace(np.array([8.0, 8, 8, 1, 1, 1])).recent_bps(at_s) for at_s in (0, 3.9, 4.9, 5)] == [8, 8, 8, 1]
 
 
-def test_jitter_and_fading_have_their_stated_means():
-    world = conditions({"world.cpu_jitter": 0.3, "world.fading": "rayleigh"}, steps=20_000)
-    assert np.mean([1e9 / world.flops_per_s(step) for step in range(20_000)]) == pytest.approx(1, abs=0.01)
-    band_hz = 100e6 / 9
-    snr = 2 ** (np.array([1 / world.sending_s(step, 0, 1) for step in range(20_000)]) / band_hz) - 1
-    fades = snr / (2 ** (1e7 / band_hz) - 1)
-    assert (fades.mean(), np.mean(fades < 1)) == pytest.approx((1, 1 - np.exp(-1)), abs=0.02)
+def test_jitter_has_its_stated_mean_and_spread():
+    factors = 1e9 / np.array(conditions({"world.cpu_jitter": 0.3}).flops_per_s(20_000))
+    assert (factors.mean(), np.log(factors).std()) == pytest.approx((1, 0.3), abs=0.01)
 
 
 def test_a_changing_world_repeats_from_its_seed(run_small, blobs):
@@ -69,7 +64,9 @@ def test_the_offloader_retreats_when_the_uplink_fails(run_small, tmp_path):
 @pytest.mark.parametrize("policy", ["balance", "mix"])
 def test_planning_again_is_within_a_tenth_of_knowing_the_future(tmp_path, policy):
     change = {"world.changes": [{"device": "fast-0", "round": 10, "cpu_factor": 0.25}], "d2d.policy": policy}
-    run = sidelink.run("cai2019", overrides=change, clock="virtual", out=tmp_path, report=False)
+    run = sidelink.run(
+        "cai2019", overrides=change | {"runtime.transport": "memory"}, clock="virtual", out=tmp_path, report=False
+    )
     round_flops, fleet_flops_per_s = 5 * 1229312 * 40_500, 3 * (12e9 + 23.4e9 + 41.6e9)
     # No planner beats perfect balance before and after, with free transfers.
     told_s = round_flops * (9 / fleet_flops_per_s + 31 / (fleet_flops_per_s - 0.75 * 41.6e9))

@@ -69,7 +69,7 @@ class Timeline:
         if end_s >= self.total_s:
             end_s = math.inf
         download_s = min(end_s, self.receive_s + self.latency_s)
-        left_s, compute_s, offload_s, radio_s = end_s - download_s, 0.0, 0.0, 0.0
+        left_s, compute_s, offload_s, radio_s = end_s - self.receive_s - self.latency_s, 0.0, 0.0, 0.0
         for stretch in self.stretches:
             if left_s <= 0:
                 break
