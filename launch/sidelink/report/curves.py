@@ -34,13 +34,17 @@ def over_seeds(
 ) -> None:
     """The median over the seeds, inside the band from the lowest to the highest, against the sum of a cost so far.
 
-    A run that has ended, as at its target, keeps its last value.
+    A run keeps its first value until its next, since a slope there would credit a long first round with progress that
+    nobody had. One that has ended, as at its target, keeps its last.
     """
     runs = []
     for history in histories:
         spent, values = scale * getattr(history, across).cumsum(), getattr(history, measure)
         if (known := np.isfinite(spent) & np.isfinite(values)).any():
-            runs.append((spent[known], values[known]))
+            spent, values = spent[known], values[known]
+            if len(spent) > 1 and spent[1] > spent[0]:
+                spent, values = np.insert(spent, 1, np.nextafter(spent[1], 0)), np.insert(values, 1, values[0])
+            runs.append((spent, values))
     if not runs:
         return
     at = np.unique(np.concatenate([spent for spent, _ in runs]))
@@ -64,18 +68,25 @@ def accuracy_axis(axes: Axes) -> None:
     per_cent(axes)
 
 
+def mark_target(axes: Axes, target: float) -> None:
+    axes.axhline(target, color=chart.MUTED, linewidth=0.7, linestyle=":", zorder=1)
+
+
 def per_cent(axes: Axes) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def learning(history: History) -> Chart | None:
+def learning(history: History, target: float | None) -> Chart | None:
     scored = bool(np.isfinite(history.accuracy).any())
     losses = bool(np.isfinite([history.loss, history.train_loss]).any())
     if not (scored or losses):
         return None
     caption = "The global weights after each round, against modelled time."
-    return Chart("learning", "Accuracy and loss", caption, partial(_draw_learning, history, scored, losses), 3.4)
+    caption += " The dotted line is the target." if target else ""
+    return Chart(
+        "learning", "Accuracy and loss", caption, partial(_draw_learning, history, target, scored, losses), 3.4
+    )
 
 
 def clocks(history: History, clock: str, speed: float) -> Chart | None:
@@ -90,17 +101,19 @@ def clocks(history: History, clock: str, speed: float) -> Chart | None:
     return Chart("clocks", "Measured against modelled time", f"{caption} Round 0 is the first transfer.", draw, 3.4)
 
 
-def _draw_learning(history: History, scored: bool, losses: bool, figure: Figure) -> None:
+def _draw_learning(history: History, target: float | None, scored: bool, losses: bool, figure: Figure) -> None:
     grid = chart.panels(figure, 1, int(scored) + int(losses))
     if scored:
         curve(grid[0], history.ended_s, history.accuracy, chart.BLUE)
         against_time(grid[0], "Test accuracy")
+        if target:
+            mark_target(grid[0], target)
         accuracy_axis(grid[0])
     if losses:
         curve(grid[-1], history.ended_s, history.loss, chart.BLUE, "test")
         curve(grid[-1], history.ended_s, history.train_loss, chart.ORANGE, "training", "--")
         against_time(grid[-1], "Loss")
-        grid[-1].legend(loc="upper right")
+        grid[-1].legend()
 
 
 def _draw_clocks(history: History, speed: float, figure: Figure) -> None:

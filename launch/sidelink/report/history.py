@@ -54,8 +54,11 @@ class History:
         return self.modelled_s.cumsum()
 
     def round_reaching(self, accuracy: float, hold: int) -> int | None:
-        """The round that ends the first stretch of `hold` scored rounds in a row at this accuracy or above."""
-        scored = np.flatnonzero(np.isfinite(self.accuracy))
+        """The round that ends the first stretch of `hold` scored rounds in a row at this accuracy or above.
+
+        Round 0 scores the untrained weights, and does not count.
+        """
+        scored = 1 + np.flatnonzero(np.isfinite(self.accuracy[1:]))
         hits = np.append(0, (self.accuracy[scored] >= accuracy).cumsum())
         firsts = np.flatnonzero(hits[hold:] - hits[:-hold] == hold)
         return int(scored[firsts[0] + hold - 1]) if len(firsts) else None

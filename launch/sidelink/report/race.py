@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from sidelink.report import chart, curves, text
+from sidelink.report.history import Floats
 from sidelink.study.results import Arm, Study
 
 MOST_CURVES = 20
@@ -66,7 +67,7 @@ def draw_accuracy(
             axes.set_ylim(low - 0.15 * span, high + 0.08 * span)
     curves.per_cent(axes)
     if target:
-        axes.axhline(target, color=chart.MUTED, linewidth=0.7, linestyle=":", zorder=1)
+        curves.mark_target(axes, target)
 
 
 def legend_rows(arms: Sequence[Arm], width_in: float, font_pt: float) -> int:
@@ -102,7 +103,7 @@ def _columns(arms: Sequence[Arm], width_in: float, font_pt: float) -> int:
     return max(1, min(len(arms), int(width_in / widest_in)))
 
 
-def _scores(accuracy: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+def _scores(accuracy: Floats) -> Floats:
     return accuracy[np.isfinite(accuracy)]
 
 

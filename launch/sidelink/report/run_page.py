@@ -15,20 +15,35 @@ from sidelink.study.tables import ESTIMATE
 from sidelink.study.trial import idle_share
 from sidelink_shared.data.files import reading
 
+_METHODS: dict[str, tuple[str, Any]] = {  # how each key is told, unless it has its usual value
+    "training.centralised": ("centralised", False),
+    "strategy.name": ("{}", "FedAvg"),
+    "training.algorithm": ("{}", "sgd"),
+    "selection.devices": ("{:,} replies a round", None),
+    "selection.policy": ("selection: {}", "random"),
+    "selection.extra": ("{:.0%} more invited", 0),
+    "selection.concurrency": ("asynchronous, {:,} at work", None),
+    "compression.method": ("compression: {}", "off"),
+    "training.deadline_s": ("deadline {:.4g} s", None),
+    "training.partial_work": ("partial work", False),
+}
+
 
 def build(run: Run) -> Page:
     history, summary = History.of(run), run.summary
     with reading(run.folder / "fleet.json", "JSON file"):
         power_w = {device["name"]: device["cpu_power_w"] for device in run.fleet["devices"]}
-    activity = read_activity(run, history)
+    activity, settings = read_activity(run, history), read_settings(run.folder)
+    target = settings.get("training.target_accuracy")
     return Page(
         kind="run",
         title=run.folder.resolve().name,
-        facts=_facts(run),
+        facts=_facts(summary, settings),
         warnings=_warnings(summary),
-        tiles=_tiles(summary) if len(history) else [],
+        notes=summary.get("unused") or (),
+        tiles=_tiles(summary, target) if len(history) else [],
         sections=[
-            curves.learning(history),
+            curves.learning(history, target),
             timeline.timeline({"": activity}) if activity else None,
             timeline.totals(activity, power_w) if activity else None,
             fleet.fleet_map(run),
@@ -42,17 +57,19 @@ def build(run: Run) -> Page:
     )
 
 
-def _facts(run: Run) -> list[str]:
-    settings, summary = read_settings(run.folder), run.summary
+def _facts(summary: dict[str, Any], settings: dict[str, Any]) -> list[str]:
     devices = sum(value for key, value in settings.items() if key.startswith("devices.") and key.endswith(".count"))
     shown = {"Flower app": "app.path"}
     if "app.path" not in settings:
         shown = {"data": "data.source", "model": "model.kind", "D2D": "d2d.policy", "edge": "edge.policy"}
+    methods = [
+        words.format(settings[key]) for key, (words, usual) in _METHODS.items() if settings.get(key, usual) != usual
+    ]
     return [
         text.count(devices, "device"),
         text.count(summary["rounds"] or summary["rounds_done"], "round"),  # an app's are not known beforehand
         *(f"{title}: {str(settings[key]).rpartition('/')[2]}" for title, key in shown.items()),
-        *([f"deadline {settings['training.deadline_s']:.4g} s"] if "training.deadline_s" in settings else []),
+        *methods,
         text.clock_name(summary["clock"], summary["speed"]),
         f"seed {settings['seed']}",
     ]
@@ -77,7 +94,7 @@ def _warnings(summary: dict[str, Any]) -> list[str]:
     return warnings
 
 
-def _tiles(summary: dict[str, Any]) -> list[Tile]:
+def _tiles(summary: dict[str, Any], target: float | None) -> list[Tile]:
     accuracy, modelled_s, baseline_s = summary["accuracy"], summary["modelled_s"], summary["baseline_s"]
     origin = "estimated" if summary.get("compute_is_estimate") else "modelled"
     gain = "compute is an estimate" if summary.get("compute_is_estimate") else ""
@@ -86,7 +103,12 @@ def _tiles(summary: dict[str, Any]) -> list[Tile]:
         gain = f"{text.number(baseline_s)} s with no offloading"
         gain += f": gain {baseline_s / modelled_s:.2f}" if exact else ", in a steady world"
     idle, rounds = idle_share(summary), text.count(summary["rounds_done"], "round")
+    if target and summary["status"] == "complete":
+        rounds += f": the target of {target * 100:g}% was {'reached' if summary.get('reached_target') else 'missed'}"
+    wasted = f"; {text.number(summary['wasted_j'])} J on unused replies" if summary.get("wasted_j") else ""
     moved = f"with {summary['samples_moved']:,} samples moved"
+    if "samples_sent" in summary:
+        moved = f"raw samples that left their device: {summary['samples_sent']:,}"
     return [
         *([] if accuracy is None else [Tile("Accuracy", text.percent(accuracy, 2), f"after {rounds}")]),
         Tile("Modelled time", f"{text.number(modelled_s)} s", gain),
@@ -95,8 +117,8 @@ def _tiles(summary: dict[str, Any]) -> list[Tile]:
             f"{text.number(summary['measured_s'])} s",
             text.clock_name(summary["clock"], summary["speed"]),
         ),
-        *([] if idle is None else [Tile("Idle share", text.percent(idle), "of the devices' time, spent waiting")]),
-        Tile("Energy", f"{text.number(summary['energy_j'])} J", f"{origin}, on all devices"),
+        *([] if idle is None else [Tile("Idle share", text.percent(idle), "of invited devices' time, spent waiting")]),
+        Tile("Energy", f"{text.number(summary['energy_j'])} J", f"{origin}, on all devices{wasted}"),
         Tile("Traffic", f"{text.number(summary['bytes'] / text.MEGABYTE)} MB", moved),
     ]
 
@@ -111,9 +133,9 @@ def _events(run: Run) -> Table:
 def _devices(run: Run, activity: Activity) -> Table:
     profiles = {device["name"]: device for device in run.fleet["devices"]}
     phases = ("transfer", "download", "compute", "offload", "upload", "discarded")
-    columns = {f"{phase.capitalize()} (s)": activity.total(phase) for phase in phases}
-    columns["Waiting (s)"] = activity.total("held_up") + activity.total("waiting") + activity.total("absent")
-    columns["Energy (J)"] = activity.total("energy_j")
+    columns = {f"{phase.capitalize()} (s)": activity.totals[phase] for phase in phases}
+    columns["Waiting (s)"] = activity.totals["held_up"] + activity.totals["waiting"] + activity.totals["absent"]
+    columns["Energy (J)"] = activity.totals["energy_j"]
     totals = np.column_stack(list(columns.values()))
     rows = []
     for name, figures in zip(activity.names, totals.tolist(), strict=True):
