@@ -2,33 +2,25 @@ import csv
 import json
 import shutil
 import statistics
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tomli_w
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from PIL import Image
 
 import sidelink
-from sidelink import StudyWatcher, compare, read_study, sweep
+from sidelink import compare, read_study, sweep
+from sidelink.report import paper_charts
 from sidelink.study import identity, tables
 from sidelink.study.methods import fair_deadline_s
 from sidelink.study.sweeping import parse_vary
+from studies import LOCAL, Log, read_csv
 from support import cli, small_scenario, write_blobs
 
 RATES = {"training.learning_rate": [0.1, 1e4]}
-LOCAL = {"d2d.policy": "off", "runtime.processes": 1}
-
-
-def read_csv(path):
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
-class Log(StudyWatcher):
-    def __init__(self):
-        self.ran = []
-
-    def run_began(self, label, seed):
-        self.ran.append((label, seed))
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +64,9 @@ def test_the_table_matches_hand_arithmetic(comparison):
     assert nothing["energy_j"] == pytest.approx(6 * 1.875 * 0.6, rel=1e-3)
     assert nothing["bytes"] == 6 * 4 * 2 * 20 * 4
     assert dropping["modelled_s"] == pytest.approx(6 * 0.5 * 1.01, rel=1e-3)
+    assert dropping["wasted_s"] == pytest.approx(dropping["modelled_s"]) and nothing["wasted_j"] == 0
+    assert nothing["samples_sent"] == 0 < d2d["samples_sent"] == d2d["samples_sent_to_target"]
+    assert d2d["time_gain"] == nothing["time_to_target_s"] / d2d["time_to_target_s"] and nothing["time_gain"] is None
     assert both["modelled_s"] < d2d["modelled_s"] < 6 * 0.28
     assert [float(row["modelled_s"]) for row in read_csv(folder / "table.csv")] == [
         row["modelled_s"] for row in result["table"]
@@ -80,9 +75,21 @@ def test_the_table_matches_hand_arithmetic(comparison):
 
 def test_a_comparison_saves_its_figures(comparison):
     figures = comparison[0] / "report-figures"
-    for name in ("comparison", "timeline"):
+    assert Image.open(figures / "paper-time.png").width == 3.4 * 300
+    for name in ("comparison", "timeline", "paper-time", "paper-energy", "paper-traffic"):
         assert (figures / f"{name}.png").read_bytes().startswith(b"\x89PNG")
         assert (figures / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_every_curve_is_in_the_legend_and_looks_like_no_other(comparison):
+    study = read_study(comparison[0])
+    for chart in paper_charts.charts(study):
+        chart.draw(figure := Figure(figsize=(chart.width_in, chart.height_in)))
+        curves = figure.axes[0].lines[: len(study.arms)]
+        assert [text.get_text() for text in figure.legends[0].get_texts()] == [arm.label for arm in study.arms]
+        assert [line.get_color() for line in figure.legends[0].get_lines()] == [line.get_color() for line in curves]
+        for look in (Line2D.get_color, Line2D.get_marker, Line2D.get_markevery):
+            assert len(set(map(look, curves))) == len(study.arms)
 
 
 def test_the_default_deadline_ignores_devices_without_samples(small):
@@ -99,17 +106,45 @@ def test_spread_and_time_to_target_come_from_the_run_folders(swept):
     assert swept.table[0]["accuracy"] == pytest.approx(np.mean(finals))
     assert swept.table[0]["accuracy_sd"] == pytest.approx(np.std(finals, ddof=1))
     firsts = [next(n for n, row in enumerate(rows) if float(row["accuracy"]) >= swept.target) for rows in rounds]
+    assert swept.table[0]["time_to_target_s_median"] == swept.table[0]["time_to_target_s"]
     assert swept.table[0]["time_to_target_s"] == pytest.approx(statistics.mean(firsts), rel=1e-3)  # 1 s a round
 
 
-def test_a_target_that_some_seeds_miss_is_marked(swept, tmp_path):
+def test_a_miss_flatters_no_mean_and_a_target_can_be_made_to_hold(swept, tmp_path):
     folder = shutil.copytree(swept.folder, tmp_path / "copy")
-    for trial, accuracy in zip(read_study(folder).arms[0].trials, (0.9, 0.7), strict=True):
-        rows = [row | {"accuracy": accuracy} for row in read_csv(trial.folder / "rounds.csv")]
+    curves = [0.5, 0.9, 0.7, 0.9, 0.9, 0.9, 0.9], [0.5, 0.6, 0.6, 0.7, 0.7, 0.7, 0.7]
+    for trial, curve in zip(read_study(folder).arms[0].trials, curves, strict=True):
+        rows = [
+            row | {"accuracy": each} for row, each in zip(read_csv(trial.folder / "rounds.csv"), curve, strict=True)
+        ]
         (trial.folder / "rounds.csv").write_text(tables.as_csv(rows))
-    assert read_study(folder, 0.8).table[0]["reached"] == 1
-    assert tables.to_target(read_study(folder, 0.8)).rows[0][1] == "1 of 2"
-    assert tables.to_target(read_study(folder, 0.95)).rows[0][1:3] == ["0 of 2", "> 6.00"]
+    row = read_study(folder, 0.8).table[0]
+    assert (row["reached"], row["time_to_target_s"], row["time_to_target_s_median"]) == (1, None, None)
+    assert row["time_to_target_s_at_least"] == pytest.approx((1 + 6) / 2, rel=1e-3)
+    assert [row["round_reached"] for row in read_study(folder, 0.8, hold=3).runs[:2]] == [5, None]
+    assert [row[1:3] for row in tables.to_target(read_study(folder, 0.95)).rows] == [
+        ["0 of 2", "> 6.00"],
+        ["0 of 2", "never"],
+    ]
+
+
+def test_a_scenarios_target_is_the_default_and_a_studys_own_stops_the_runs(small, tmp_path):
+    options = {"overrides": LOCAL | {"training.target_accuracy": 0.6}, "out": tmp_path, "report": False}
+    assert sweep(small, **options).target == 0.6
+    study = sweep(small, target=0.7, hold=2, **options)
+    run = sidelink.read_run(study.runs[0]["folder"])
+    assert [row["accuracy"] >= 0.7 for row in run.rounds[1:]][-2:] == [True, True] and len(run.rounds) < 7
+    assert study.runs[0]["time_to_target_s"] == pytest.approx(run.summary["modelled_s"])
+    assert study.runs[0]["bytes_to_target"] == run.summary["bytes"]
+    assert "stopped at an easier target" in tables.warnings(read_study(tmp_path, hold=3))[0]
+
+
+def test_a_study_of_format_1_opens_with_the_figures_that_it_had(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "stored" / "format-1" / "study", tmp_path / "study")
+    for then, now in zip(read_csv(folder / "table.csv"), read_study(folder).table, strict=True):
+        assert then == {key: str(now[key]) for key in then}
+        assert now["bytes_to_target"] is None and now["energy_to_target_j"] < now["energy_j"]
+    assert 'id="timeline"' in sidelink.write_report(folder).read_text()
 
 
 def test_a_diverging_cell_is_reported_and_stops_no_other(swept):
@@ -120,16 +155,9 @@ def test_a_diverging_cell_is_reported_and_stops_no_other(swept):
         swept.raise_if_unfinished()
 
 
-def test_a_sweep_skips_what_is_done_and_resumes_what_was_interrupted(swept, small, tmp_path):
-    class Interrupt(StudyWatcher):
-        def began(self, folder, rounds):
-            raise KeyboardInterrupt
-
+def test_a_sweep_skips_what_is_done(swept, small, tmp_path):
     out = shutil.copytree(swept.folder, tmp_path / "copy")
     again = {"vary": {"training.learning_rate": np.array([0.1])}, "overrides": LOCAL, "out": out, "report": False}
-    with pytest.raises(KeyboardInterrupt):
-        sweep(small, seeds=3, watcher=Interrupt(), **again)
-    assert [row["status"] for row in read_study(out).runs] == ["complete", "complete", "interrupted"]
     study = sweep(small, seeds=3, watcher=(log := Log()), **again)
     assert log.ran == [("learning_rate=0.1", 2)]
     assert study.table[0]["complete"] == 3
@@ -166,6 +194,8 @@ def test_a_run_is_not_the_same_once_a_file_that_it_reads_changes(tmp_path):
         ({"vary": {"training.rounds": range(1, 200)}, "seeds": 100}, "past the limit"),
         ({"seeds": 0}, "at least 1"),
         ({"target": 85}, "such as 0.85"),
+        ({"hold": 0}, "hold: should be at least 1"),
+        ({"workers": 0}, "workers: should be at least 1"),
     ],
 )
 def test_a_bad_cell_is_refused_before_any_runs(small, tmp_path, options, message):

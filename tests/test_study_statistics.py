@@ -69,4 +69,5 @@ def test_a_target_holds_over_scored_rounds_only():
     accuracy = np.array([0.1, 0.9, 0.5, 0.9, np.nan, 0.9, np.nan, 0.9, 0.8])
     history = History(**dict.fromkeys(History.__dataclass_fields__, accuracy))
     assert [history.round_reaching(0.9, hold) for hold in (1, 2, 3, 4, 99)] == [1, 5, 7, None, None]
+    assert history.round_reaching(0.1, 1) == 1
     assert [history.final_accuracy(hold) for hold in (1, 5, 99)] == [0.8, 0.5, 0.1]

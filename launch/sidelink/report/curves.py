@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from sidelink.report import chart
 from sidelink.report.chart import Chart
@@ -30,6 +30,7 @@ def over_seeds(
     label: str | None = None,
     across: str = "modelled_s",
     scale: float = 1.0,
+    band: bool = True,
     **look: Any,
 ) -> None:
     """The median over the seeds, inside the band from the lowest to the highest, against the sum of a cost so far.
@@ -51,7 +52,7 @@ def over_seeds(
     at = at[points(at)]
     table = np.array([np.interp(at, spent, values) for spent, values in runs])
     axes.plot(at, np.median(table, axis=0), color=colour, label=label, **look)
-    if len(runs) > 1:
+    if band and len(runs) > 1:
         axes.fill_between(at, table.min(axis=0), table.max(axis=0), color=colour, alpha=0.1, linewidth=0)
 
 
@@ -74,7 +75,7 @@ def mark_target(axes: Axes, target: float) -> None:
 
 def per_cent(axes: Axes) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{round(100 * share, 6):g}%"))
 
 
 def learning(history: History, target: float | None) -> Chart | None:

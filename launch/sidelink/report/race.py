@@ -16,6 +16,7 @@ from sidelink.report.history import Floats
 from sidelink.study.results import Arm, Study
 
 MOST_CURVES = 20
+MOST_BANDS = 6
 
 _COLOURS = (chart.GREY, chart.RED, chart.ORANGE, chart.GREEN, chart.BLUE, *chart.SERIES[4:-1])
 _MARKERS = "osD^vP<X>h"
@@ -42,7 +43,8 @@ def draw(axes: Axes, arms: Sequence[Arm], measure: str, across: str = "modelled_
     """Each curve has its own colour, dashes and marker, and its markers fall between those of the others."""
     for place, arm in enumerate(arms):
         markers = (_MARKER_GAP * (place + 0.5) / len(arms), _MARKER_GAP)
-        curves.over_seeds(axes, arm.histories, measure, across=across, scale=scale, markevery=markers, **_look(place))
+        look = _look(place) | {"markevery": markers, "band": len(arms) <= MOST_BANDS}
+        curves.over_seeds(axes, arm.histories, measure, across=across, scale=scale, **look)
     axes.grid(axis="y")
     ends = [float(np.max(line.get_xdata())) for line in axes.lines]
     if not (ends and max(ends) > _LOG_FROM * min(ends) > 0):

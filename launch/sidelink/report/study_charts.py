@@ -25,7 +25,8 @@ def charts(study: Study) -> list[Chart]:
     if not arms:
         return []
     several = any(len(arm.complete) > 1 for arm in arms)
-    lines = note + " Lines are medians, and bands reach from the lowest seed to the highest." * several
+    bands = ", and bands reach from the lowest seed to the highest" * (len(arms) <= race.MOST_BANDS)
+    lines = note + f" Lines are medians over the seeds{bands}." * several
     key_in = _KEY_ROW_IN * race.legend_rows(arms, chart.WIDTH_IN, _LEGEND_PT)
     rows_in = timeline.rows_height_in(len(arms))
     found = []

@@ -166,7 +166,9 @@ def _subject(manifest: Manifest) -> tuple[str, str, list[str]]:
 
 
 def _default_folder(manifest: Manifest, base: Scenario) -> Path:
-    digest = identity.digest(base.model_copy(update={"methods": ()}), _subject(manifest))
+    """Other methods and another target go to the same folder, where they find the runs that they can use."""
+    untimed = base.training.model_copy(update={"target_accuracy": None, "target_rounds": 1})
+    digest = identity.digest(base.model_copy(update={"methods": (), "training": untimed}), _subject(manifest))
     return Path("runs", f"{manifest.kind}-{_slug(manifest.name)}-{digest}")
 
 
