@@ -137,12 +137,11 @@ def test_a_loop_that_pushes_and_pulls(run_app, clock):
 def test_an_asynchronous_loop_keeps_every_device_busy(run_app):
     run = run_app(loop="asynchronous", rounds=15)
     assert [row["devices"] for row in run.rounds] == [0] + [1] * 15 + [0]
-    worked_s, now_s = dict.fromkeys(SLOWDOWN, 0.0), 0.0
-    for round_ in run.rounds[1:-1]:  # each reply comes when its device has worked without a pause since the start
-        (row,) = [row for row in rows(run, round_["round"]) if row["status"] == "trained"]
-        worked_s[row["device"]] += busy_s(row)
-        now_s += round_["modelled_s"]
-        assert worked_s[row["device"]] == pytest.approx(now_s)
+    for round_ in run.rounds[1:-1]:
+        assert sorted(statuses(run, round_["round"])) == ["trained", "working", "working", "working"]
+        assert list(map(busy_s, rows(run, round_["round"]))) == pytest.approx([round_["modelled_s"]] * 4)
+        assert round_["wasted_j"] == 0
+    assert run.summary["idle_device_s"] == pytest.approx(0)
 
 
 def test_the_world_applies(run_app, tmp_path):

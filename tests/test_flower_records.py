@@ -9,7 +9,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRec
 from flwr.common.serde import message_from_proto, message_to_proto, recorddict_to_proto
 
 from sidelink_shared.transport import flower
-from sidelink_shared.transport.flower_records import decode, encode, weights_record
+from sidelink_shared.transport.flower_records import decode, encode
 
 ARRAYS = [np.float32([1, 2]), np.array(3), np.zeros((0, 2)), np.arange(6).reshape(2, 3).T, np.array(["a", "bc"])]
 
@@ -37,11 +37,6 @@ def test_arrived_records_still_check_and_follow_changes():
     for record, key in ((arrived.array_records, "x"), (arrived["metrics"], "x"), (arrived, "x")):
         with pytest.raises(TypeError):
             record[key] = "text"
-
-
-def test_weights_are_the_array_that_flower_makes():
-    weights = np.float32(np.arange(784))
-    assert weights_record(weights) == ArrayRecord({"weights": Array(weights)})
 
 
 def test_an_array_of_objects_is_never_unpickled(tmp_path):

@@ -22,11 +22,13 @@ _REDIAL_S = 0.2
 
 
 class Nodes:
-    def __init__(self, app: App, contexts: list[Context], runtime: Runtime) -> None:
-        self._app, self._runtime = app, runtime
+    def __init__(self, app: App, contexts: list[Context], runtime: Runtime, in_turn: bool = False) -> None:
+        """`in_turn` takes messages one at a time on any clock, and sends each reply before it starts the next."""
+        self._app, self._runtime, self._in_turn = app, runtime, in_turn
         self._contexts = {context.node_id: context for context in contexts}
         # Devices that wait for a clock need a thread each. The others go quickest one after another.
-        self._pool = ThreadPoolExecutor(len(contexts)) if len(contexts) > 1 and runtime.clock != "virtual" else None
+        paced = len(contexts) > 1 and runtime.clock != "virtual" and not in_turn
+        self._pool = ThreadPoolExecutor(len(contexts)) if paced else None
 
     def serve(self, address: str, access: Access) -> NoReturn:
         """Answer the server's messages, and join again whenever the stream breaks."""
@@ -52,6 +54,9 @@ class Nodes:
             if self._pool:
                 for request in frame.envelopes:
                     self._pool.submit(answer, request)
+            elif self._in_turn:
+                for request in frame.envelopes:
+                    answer(request)
             else:
                 for batch in flower.frames(map(self._reply, frame.envelopes)):
                     send(batch)

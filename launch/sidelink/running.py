@@ -12,10 +12,10 @@ from sidelink.following import Follower, Watcher
 from sidelink.local import capacity, launcher, process
 from sidelink.results import Run, read_run
 from sidelink.scenarios import ScenarioLike, clock_overrides, load
-from sidelink.setup import set_up
+from sidelink.setup import Setup, set_up
 from sidelink_server.record import checkpoint, origin
 from sidelink_server.record import folder as run_folder
-from sidelink_shared.config.job import Job
+from sidelink_shared.config.job import BaseJob
 from sidelink_shared.config.scenario import ClockName, Scenario
 from sidelink_shared.errors import InputError
 from sidelink_shared.system import clock as clocks
@@ -54,7 +54,7 @@ def start(
     """`run`, for a caller that started the supervisor before it imported this module."""
 
     @contextlib.contextmanager
-    def new_folder(job: Job, digests: Mapping[str, str]) -> Iterator[tuple[Path, int]]:
+    def new_folder(job: BaseJob, digests: Mapping[str, str]) -> Iterator[tuple[Path, int]]:
         folder = run_folder.claim(None if out is None else Path(out))
         with run_folder.locked(folder) as lock:
             run_folder.begin(folder, job, digests, scenario)
@@ -70,7 +70,7 @@ def resume(folder: str | Path, *, report: bool = True, watcher: Watcher | None =
         earlier = Run(path, run_folder.read_summary(path))
 
         @contextlib.contextmanager
-        def same_folder(job: Job, digests: Mapping[str, str]) -> Iterator[tuple[Path, int]]:
+        def same_folder(job: BaseJob, digests: Mapping[str, str]) -> Iterator[tuple[Path, int]]:
             origin.check(path, earlier.summary, job, digests)
             checkpoint.mend(path)  # before anyone follows the tables
             (path / "logs").mkdir(exist_ok=True)
@@ -87,7 +87,7 @@ def resume(folder: str | Path, *, report: bool = True, watcher: Watcher | None =
 def _execute(
     supervisor: process.Supervisor | None,
     scenario: Scenario,
-    take_folder: Callable[[Job, Mapping[str, str]], AbstractContextManager[tuple[Path, int]]],
+    take_folder: Callable[[BaseJob, Mapping[str, str]], AbstractContextManager[tuple[Path, int]]],
     watcher: Watcher | None,
     commanded_at: float,
 ) -> Path:
@@ -98,6 +98,7 @@ def _execute(
     if not supervisor:
         from sidelink.local.in_memory import run_in_memory
 
+        assert isinstance(setup, Setup)
         with take_folder(setup.job, digests) as (folder, _):
             watcher.began(folder, scenario.training.rounds)
             run_in_memory(setup, folder, commanded_at, Follower(folder, watcher).catch_up)

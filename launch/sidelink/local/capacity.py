@@ -3,6 +3,7 @@
 import math
 import resource
 
+from sidelink.app_setup import ProjectSetup
 from sidelink.setup import Setup
 from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.errors import InputError
@@ -32,13 +33,14 @@ def check_files(scenario: Scenario) -> None:
         )
 
 
-def check_memory(setup: Setup) -> None:
+def check_memory(setup: Setup | ProjectSetup) -> None:
     """A low estimate, so that only a run that plainly cannot fit is refused."""
-    job, split = setup.job, setup.split
-    as_floats = 0 if job.scenario.training.batch_size else _FLOAT_BYTES * math.prod(split.shape.features)
-    needed = sum(part.nbytes + len(part) * as_floats for part in [*split.shards, split.test])
-    needed += _COPIES_OF_WEIGHTS * _FLOAT_BYTES * setup.weights * len(setup.devices)
-    needed += _PROCESS_BYTES * client_processes(job.scenario)
+    needed = _PROCESS_BYTES * client_processes(scenario := setup.job.scenario)
+    if isinstance(setup, Setup):
+        split = setup.split
+        as_floats = 0 if scenario.training.batch_size else _FLOAT_BYTES * math.prod(split.shape.features)
+        needed += sum(part.nbytes + len(part) * as_floats for part in [*split.shards, split.test])
+        needed += _COPIES_OF_WEIGHTS * _FLOAT_BYTES * setup.weights * len(setup.devices)
     if needed > (free := host.available_bytes()):
         raise InputError(
             f"devices: this run needs at least {needed / 2**30:.1f} GiB of memory, and {free / 2**30:.1f} GiB is free; "

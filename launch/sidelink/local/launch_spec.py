@@ -5,12 +5,12 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from sidelink.local.parcel import Stored
-from sidelink_shared.config.job import Job
+from sidelink_shared.config.job import Job, ProjectJob
 
 
 class LaunchSpec(BaseModel):
-    job: Job
-    test: Stored
+    job: Job | ProjectJob
+    test: Stored  # like the shards, empty for a project
     shards: list[Stored]  # by device
     folder: Path
     secret: str

@@ -13,13 +13,14 @@ from typing import BinaryIO
 
 import numpy as np
 
+from sidelink.app_setup import ProjectSetup
 from sidelink.local import capacity, parcel
 from sidelink.local.freeze import FreezeWatch
 from sidelink.local.launch_spec import Failure, LaunchSpec
 from sidelink.local.process import Supervisor
 from sidelink.setup import Setup
 from sidelink_server.record.folder import read_summary
-from sidelink_shared.config.job import Job
+from sidelink_shared.config.job import Job, ProjectJob
 from sidelink_shared.errors import InputError, RunError
 
 _LOOK_AGAIN_S = 0.1
@@ -29,22 +30,26 @@ _LOOK_AGAIN_S = 0.1
 class Packed:
     """A job, and where its samples lie in the parcel."""
 
-    job: Job
+    job: Job | ProjectJob
     file: BinaryIO
     test: parcel.Stored
     shards: list[parcel.Stored]
 
 
 @contextlib.contextmanager
-def pack(setup: Setup) -> Iterator[Packed]:
+def pack(setup: Setup | ProjectSetup) -> Iterator[Packed]:
     capacity.check_files(setup.job.scenario)
     with parcel.new() as file:
-        with parcel.plain_errors():
-            test, *shards = (parcel.put(file, samples) for samples in (setup.split.test, *setup.split.shards))
-            file.flush()
-        packed = Packed(setup.job, file, test, shards)
+        packed = _with_samples(file, setup) if isinstance(setup, Setup) else Packed(setup.job, file, {}, [])
         del setup
         yield packed
+
+
+def _with_samples(file: BinaryIO, setup: Setup) -> Packed:
+    with parcel.plain_errors():
+        test, *shards = (parcel.put(file, samples) for samples in (setup.split.test, *setup.split.shards))
+        file.flush()
+    return Packed(setup.job, file, test, shards)
 
 
 def launch(

@@ -6,6 +6,7 @@ import importlib.util
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import cast
 
@@ -15,6 +16,7 @@ from sidelink.local import parcel
 from sidelink.local.launch_spec import LaunchSpec
 from sidelink_client import app as client_app
 from sidelink_client.device import Device
+from sidelink_client.flower_app.meter import Meter
 from sidelink_client.flower_app.timed_app import TimedApp
 from sidelink_client.host import Host
 from sidelink_client.node import Nodes
@@ -22,7 +24,7 @@ from sidelink_server.edge import EdgeService
 from sidelink_server.transport.grid import StreamGrid
 from sidelink_shared.config.fleet import DeviceSpec
 from sidelink_shared.config.flower_project import Project, read_project
-from sidelink_shared.config.job import Job
+from sidelink_shared.config.job import BaseJob, Job, ProjectJob
 from sidelink_shared.learning import models
 from sidelink_shared.learning.descent import Learner
 from sidelink_shared.transport import flower
@@ -34,11 +36,13 @@ Announce = Callable[[str], None]
 _PATIENCE_S = 30.0  # for a client process that has yet to join
 
 
-def preload(job: Job) -> None:
+def preload(job: BaseJob) -> None:
     """Import, before the fork, the heavy libraries that every process would import after it.
 
     Nothing may run: autograd, CUDA and thread pools do not survive a fork.
     """
+    if any(group.uplink_trace or group.downlink_trace for group in job.scenario.devices):
+        importlib.import_module("pandas")
     if job.scenario.app:
         _preload_torch(read_project(job.scenario.app))
     else:
@@ -50,10 +54,10 @@ def server(launch: LaunchSpec, samples: int, edge_address: str | None, announce:
     job = launch.job
     grid = StreamGrid(job.scenario.runtime, Token(launch.secret))
     announce(grid.address)
-    if job.scenario.app:
+    if isinstance(job, ProjectJob):
         from sidelink_server.flower_app.session import host
 
-        return host(grid, job.scenario, read_project(job.scenario.app), launch.folder, _PATIENCE_S, launch.commanded_at)
+        return host(grid, job, launch.folder, _PATIENCE_S, launch.commanded_at)
     from sidelink_server.app import app  # after the fork, so that no client holds the planner
 
     config = {
@@ -69,6 +73,7 @@ def server(launch: LaunchSpec, samples: int, edge_address: str | None, announce:
 
 
 def edge(launch: LaunchSpec, announce: Announce) -> None:
+    assert isinstance(launch.job, Job)
     service = EdgeService(launch.job, Learner(launch.job.scenario, launch.job.shape), _network(launch))
     announce(service.server.address)
     service.server.wait()
@@ -80,8 +85,8 @@ def clients(
     job, access = launch.job, Token(launch.secret)
     if job.scenario.runtime.clock == "virtual":
         _wake_without_preempting()
-    if job.scenario.app:
-        _app_nodes(job, read_project(job.scenario.app), specs).serve(server_address, access)
+    if isinstance(job, ProjectJob):
+        _app_nodes(job, specs).serve(server_address, access)
     host = Host(job, Learner(job.scenario, job.shape), [spec.name for spec in specs], _network(launch), edge_address)
     contexts = []
     for spec in specs:
@@ -102,13 +107,14 @@ def _wake_without_preempting() -> None:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
-def _app_nodes(job: Job, project: Project, specs: Sequence[DeviceSpec]) -> Nodes:
-    contexts = []
-    for spec in specs:
+def _app_nodes(job: ProjectJob, specs: Sequence[DeviceSpec]) -> Nodes:
+    project, meter, contexts = read_project(job.app), Meter(), []
+    time.sleep = meter.sleep  # type: ignore[assignment]  # before the project is imported, for its process's life
+    by_node = {flower.FIRST_NODE_ID + spec.index: spec for spec in specs}
+    for node_id, spec in by_node.items():
         config: UserConfig = {"partition-id": spec.index, "num-partitions": job.scenario.device_count}
-        node_id = flower.FIRST_NODE_ID + spec.index
         contexts.append(Context(flower.RUN_ID, node_id, config, RecordDict(), dict(project.run_config)))
-    return Nodes(TimedApp(project, job.scenario.seed, contexts[0].node_id), contexts, job.scenario.runtime)
+    return Nodes(TimedApp(project, job.scenario, by_node, meter), contexts, job.scenario.runtime, in_turn=True)
 
 
 def _preload_torch(project: Project) -> None:

@@ -22,6 +22,7 @@ from sidelink.local.children import FAILED, STOPPED, Children
 from sidelink.local.launch_spec import LaunchSpec
 from sidelink_server.record import files
 from sidelink_shared.config import fleet
+from sidelink_shared.config.job import Job
 from sidelink_shared.errors import InputError, explain
 from sidelink_shared.system import clock
 
@@ -41,7 +42,8 @@ class Supervisor:
         devices = fleet.devices(job.scenario)
         roles.preload(job)  # so that every child shares what the model imports
         gc.freeze()  # or the collector would touch, and so copy, every inherited page
-        edge = children.start_service("edge", partial(roles.edge, spec)) if job.needs_edge else None
+        needs_edge = isinstance(job, Job) and job.needs_edge
+        edge = children.start_service("edge", partial(roles.edge, spec)) if needs_edge else None
         server = children.start_service("server", partial(roles.server, spec, self._samples, edge))
         for number in range(spec.processes):
             group = devices[number :: spec.processes]

@@ -8,7 +8,7 @@ from typing import Any
 
 from sidelink import inputs
 from sidelink.app_setup import set_up_app
-from sidelink.setup import set_up
+from sidelink.setup import Setup, set_up
 from sidelink_shared.config.fields import Section
 from sidelink_shared.config.scenario import D2D, Edge, Scenario
 from sidelink_shared.offload.policies import network_hash
@@ -40,7 +40,8 @@ class Checker:
             setup = set_up_app(scenario) if scenario.app else set_up(scenario)
             self._seen |= parts
             self._digests[files] = _hash(setup.job.data_hash, inputs.digests(scenario, setup.devices))
-            self.data_bytes = max(self.data_bytes, sum(part.nbytes for part in (*setup.split.shards, setup.split.test)))
+            held = (*setup.split.shards, setup.split.test) if isinstance(setup, Setup) else ()
+            self.data_bytes = max(self.data_bytes, sum(part.nbytes for part in held))
         return _hash(self._digests[files], network_hash(scenario), runtime_code())
 
 

@@ -1,111 +1,80 @@
-"""What one message to a user's ClientApp and its reply cost a device, in modelled time."""
+"""The timeline of one message to a user's ClientApp: the engine's, with measured CPU time as its work."""
 
-import hashlib
-from dataclasses import dataclass, field
-from typing import Any
+import math
+from collections import defaultdict, deque
 
-from flwr.app import Message, RecordDict
-
-from sidelink_shared.config import fleet
-from sidelink_shared.config.scenario import Scenario
-from sidelink_shared.offload.steps import Speeds
-from sidelink_shared.system.profile import modelled_links_bps
-from sidelink_shared.system.world import Conditions
-from sidelink_shared.transport import flower, flower_records
-from sidelink_shared.transport.orders import Report
-from sidelink_shared.transport.timing import Timing
-
-_WORK, _UPLOAD = 0, 1  # the steps of `Conditions`
-
-
-@dataclass
-class Wave:
-    """Messages that leave the server together. They share the downlink, which sends each distinct record once."""
-
-    kind: str
-    group: str
-    start_s: float  # modelled
-    sent_at: float  # monotonic
-    nodes: set[int] = field(default_factory=set)
-    collected: int = 0  # messages whose outcome the ServerApp has been given
-    sent_bytes: int = 0
-    ends: dict[bytes, int] = field(default_factory=dict)  # by a record's digest, the bytes sent once it is out
-
-
-@dataclass(eq=False)
-class Flight:
-    """One message, from its sending until the ServerApp has the outcome."""
-
-    message: Message
-    node: int
-    wave: Wave
-    conditions: Conditions
-    absent: bool
-    limit_s: float  # after this long the server stops waiting, and the device gives up
-    bytes_down: int
-    download_s: float
-    reply: Message | None = None
-    report: Report | None = None  # `trained` stands for any answer
-    stuck: bool = False  # the real wait for it ran out
-    took_s: float = 0.0  # from the wave's start to the outcome
-
-    @property
-    def due_s(self) -> float:
-        return self.wave.start_s + self.took_s
+from sidelink_server.flower_app.exchange import Exchange, Wave
+from sidelink_server.rounds.fleet_world import FleetWorld
+from sidelink_shared.config.job import ProjectJob
+from sidelink_shared.system.invitation import downlinks_bps
+from sidelink_shared.system.timeline import Stretch, Timeline, charge_upload
 
 
 class Costs:
-    def __init__(self, scenario: Scenario) -> None:
-        assert scenario.app
-        self._scenario, self._host_flops_per_s = scenario, scenario.app.host_flops_per_s
-        self.specs = {flower.FIRST_NODE_ID + spec.index: spec for spec in fleet.devices(scenario)}
-        self._links = {node: modelled_links_bps(scenario, spec) for node, spec in self.specs.items()}
-        self._broadcast_bps = min(downlink for _, downlink in self._links.values())  # Cai eq. 6
-        self._free_s = dict.fromkeys(self.specs, 0.0)  # when each device ends the work that it has
+    """A device takes its messages one at a time, in order, as a SuperNode does.
 
-    def send(self, message: Message, wave: Wave, round_: int, limit_s: float, known: dict[int, Any]) -> Flight:
-        """`known` spares encoding a record again for each message of one call."""
-        node, size, end = message.metadata.dst_node_id, 0, 0
-        for name, record in message.content.items():
-            if id(record) not in known:
-                data = flower_records.encode(RecordDict({name: record}))
-                known[id(record)] = (hashlib.sha256(data).digest(), len(data))
-            digest, record_bytes = known[id(record)]
-            if digest not in wave.ends:
-                wave.ends[digest] = wave.sent_bytes = wave.sent_bytes + record_bytes
-            size, end = size + record_bytes, max(end, wave.ends[digest])
-        wave.nodes.add(node)
-        spec = self.specs[node]
-        conditions = Conditions(self._scenario, spec, Speeds(spec.flops_per_s, self._links[node][0]), round_, 1)
-        download_s = 8 * end / self._broadcast_bps + self._scenario.world.latency_s
-        return Flight(message, node, wave, conditions, round_ > 0 and conditions.absent, limit_s, size, download_s)
+    A message is priced only when the ServerApp waits, because until then more may join its wave and share the band.
+    """
 
-    def charge(self, flight: Flight, timing: Timing | None) -> None:
-        """Settle when the reply is due. Without a timing, the device was still at work when the limit came."""
-        spec, start_s, limit_s = self.specs[flight.node], flight.wave.start_s, flight.limit_s
-        began_s = max(flight.download_s, self._free_s[flight.node] - start_s)
-        compute_s, sending_s = limit_s, 0.0
-        if timing:
-            compute_s = timing.cpu_s * self._host_flops_per_s / flight.conditions.flops_per_s(_WORK)
-        sends_s = began_s + compute_s
-        if timing and timing.bytes:
-            sending_s = flight.conditions.sending_s(_UPLOAD, start_s + sends_s, 8 * timing.bytes)
-        upload_s = sending_s + self._scenario.world.latency_s
+    def __init__(self, job: ProjectJob, world: FleetWorld) -> None:
+        self._scenario, self._host_flops_per_s, self._world = job.scenario, job.app.host_flops_per_s, world
+        self._unpriced: dict[int, deque[Exchange]] = defaultdict(deque)
+        self._free_s: dict[int, float] = {}  # when each device ends the work that has been priced
 
-        def spent(from_s: float, seconds: float) -> float:
-            return max(0.0, min(seconds, limit_s - from_s))
+    def add(self, exchange: Exchange) -> None:
+        self._unpriced[exchange.index].append(exchange)
 
-        answer = timing if sends_s + upload_s <= limit_s else None
-        flight.stuck, flight.took_s = not timing, min(sends_s + upload_s, limit_s)
-        self._free_s[flight.node] = max(self._free_s[flight.node], flight.due_s)
-        flight.report = Report(
-            status="missed" if not answer else "rejected" if answer.error else "trained",
-            samples=0,
-            download_s=spent(0.0, flight.download_s),
-            compute_s=spent(began_s, compute_s),
-            upload_s=spent(sends_s, upload_s),
-            energy_j=spec.cpu_power_w * spent(began_s, compute_s) + spec.tx_power_w * spent(sends_s, sending_s),
-            measured_compute_s=timing.cpu_s if timing else 0.0,
-            bytes_down=flight.bytes_down,
-            bytes_up=answer.bytes if answer else 0,
-        )
+    def at_work(self, at_s: float) -> set[int]:
+        self.price()
+        return {*self._unpriced, *(index for index, free_s in self._free_s.items() if free_s > at_s)}
+
+    def price(self) -> None:
+        """Every message that has been answered or given up, and has none before it that is still awaited."""
+        for index, queue in list(self._unpriced.items()):
+            while queue and not queue[0].awaited:
+                self._price(queue.popleft())
+            if not queue:
+                del self._unpriced[index]
+
+    def _price(self, exchange: Exchange) -> None:
+        flight, wave, index = exchange.flight, exchange.wave, exchange.index
+        exchange.priced = True
+        if flight.status != "working":
+            return
+        deadline_s, offline_s = wave.start_s + exchange.order.limit_s, float(wave.until_s[index])
+        free_s, end_s, invitation = self._free_s.get(index, 0.0), min(deadline_s, offline_s), flight.invitation
+        invitation.start_s = min(max(wave.start_s, free_s), end_s)
+        invitation.limit_s = end_s - invitation.start_s
+        flight.timeline = self._lay_out(exchange)
+        flight.took_s = min(flight.timeline.total_s, invitation.allowed_s)
+        if exchange.reply and flight.timeline.total_s <= invitation.allowed_s:
+            flight.status = "rejected" if exchange.reply.error else "trained"
+        else:
+            flight.status = "left" if offline_s < deadline_s else "missed"
+        self._free_s[index] = max(free_s, exchange.due_s)
+
+    def _lay_out(self, exchange: Exchange) -> Timeline:
+        """compute = CPU time x host speed / device speed. A sleep takes its own length, and no energy."""
+        flight, reply, world = exchange.flight, exchange.reply, self._world.device(exchange.index)
+        invitation, bits = flight.invitation, 8 * exchange.queued_bytes
+        invitation.invited, invitation.downlink_bps = self._shares(exchange.wave)
+        if self._scenario.radio.downlink == "unicast" and (bits := 8 * flight.bytes_down):
+            (invitation.downlink_bps,) = downlinks_bps(self._scenario, [world.downlink], bits, invitation.start_s)
+        conditions = world.conditions(invitation.round, invitation.invited, invitation.turn)
+        work = Stretch(invitation.allowed_s)  # without a reply, it was still computing when its time ran out
+        if reply:
+            work = Stretch(reply.cpu_s * self._host_flops_per_s / conditions.flops_per_s(1)[0], reply.slept_s)
+        powers_w, receive_s = (world.spec.cpu_power_w, world.spec.tx_power_w), bits / invitation.downlink_bps
+        timeline = Timeline(*powers_w, self._scenario.world.latency_s, receive_s, [work], sum(work))
+        if reply:
+            flight.bytes_up = reply.arrays["content"].size
+            charge_upload(timeline, conditions, invitation.start_s, 8 * flight.bytes_up)
+        return timeline
+
+    def _shares(self, wave: Wave) -> tuple[int, float]:
+        if not wave.shares:
+            invited = [index for index in wave.addressed | wave.announced if wave.online[index]]
+            links, bits = [self._world.device(index).downlink for index in invited], 8 * wave.sent_bytes
+            broadcast_bps = min(downlinks_bps(self._scenario, links, bits, wave.start_s)) if bits else math.inf
+            wave.shares = len(wave.at_work.union(invited)), broadcast_bps
+        return wave.shares

@@ -1,159 +1,184 @@
 """The Grid that a user's ServerApp is given. It holds each reply until its modelled time."""
 
+import hashlib
 import itertools
 import math
-import threading
+import time
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from flwr.app import Error, Message
-from flwr.serverapp import Grid
+from flwr.app import Message, RecordDict
 
-from sidelink_server.flower_app.costs import Costs, Flight, Wave
+from sidelink_server.flower_app.costs import Costs
+from sidelink_server.flower_app.exchange import Exchange, Wave
+from sidelink_server.flower_app.fleet import Fleet
+from sidelink_server.flower_app.presence import Presence, on_app_thread
 from sidelink_server.flower_app.rounds import Rounds
-from sidelink_server.flower_app.watch import Watch
-from sidelink_shared.config.scenario import Scenario
+from sidelink_server.rounds.fleet_world import FleetWorld
+from sidelink_server.rounds.flight import Flight, Member
+from sidelink_server.transport.grid import LocalGrid
+from sidelink_shared.config.scenario import Runtime
 from sidelink_shared.system import clock
+from sidelink_shared.system.invitation import Invitation
 from sidelink_shared.transport import flower
-from sidelink_shared.transport.orders import Report
-from sidelink_shared.transport.timing import Timing
+from sidelink_shared.transport.app_orders import Deliver, packed
 
-_FIRST_UNSENT_ID = 1 << 62  # for messages to absent devices, clear of the ids that the inner grid gives
+Encoded = dict[tuple[str, int], tuple[bytes, Any]]  # by a record's name and identity: its digest and its bytes
+
+_LONGEST_TTL_S = 1e9
+_POOL_S = 0.05  # for the other threads of an app's own pool to send theirs
 
 
-class FleetGrid(Grid):
-    """Modelled time moves on only when the ServerApp is given a reply. Any thread may call."""
+class FleetGrid(LocalGrid):
+    """Modelled time moves on when the ServerApp is given a reply, or waits for a node. Any thread may call."""
 
-    def __init__(self, inner: Grid, scenario: Scenario, costs: Costs, rounds: Rounds, watch: Watch) -> None:
-        self._inner, self._runtime = inner, scenario.runtime
-        self._costs, self._rounds, self._watch = costs, rounds, watch
+    def __init__(
+        self, runtime: Runtime, fleet: Fleet, world: FleetWorld, costs: Costs, rounds: Rounds, presence: Presence
+    ) -> None:
+        super().__init__()
+        self._runtime, self._fleet, self._world = runtime, fleet, world
+        self._costs, self._rounds, self._presence = costs, rounds, presence
         self._wave: Wave | None = None
-        self._pushed: dict[str, Flight] = {}
-        self._unsent_ids = itertools.count(_FIRST_UNSENT_ID)
-        # The most real time that a modelled second of CPU work takes: every device on one core of this host.
-        assert scenario.app
-        fleet_flops_per_s = sum(spec.flops_per_s for spec in costs.specs.values())
-        self._stretch = max(1.0, fleet_flops_per_s / scenario.app.host_flops_per_s)
-
-    def set_run(self, run: flower.Run) -> None:
-        self._inner.set_run(run)
-
-    @property
-    def run(self) -> flower.Run:
-        return self._inner.run
-
-    def create_message(self, *args: Any, **kwargs: Any) -> Message:
-        return self._inner.create_message(*args, **kwargs)
+        self._announced: set[int] = set()
+        self._pushed: dict[str, Exchange] = {}
+        self._ids, self._sent = itertools.count(1), Counter[int]()
 
     def get_node_ids(self) -> list[int]:
-        self._watch.counted_nodes()
-        return list(self._inner.get_node_ids())
+        return self._presence.node_ids()
+
+    def announce(self, nodes: Iterable[int]) -> None:
+        """The next wave goes to these nodes, though from a thread for each."""
+        self._wave, self._announced = None, {node - flower.FIRST_NODE_ID for node in nodes}
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
         """`timeout` is in modelled seconds. The real wait is longer, and ends only for a device that is stuck."""
-        flights = self._launch(list(messages), math.inf if timeout is None else timeout)
-        if not flights:
-            return []
-        patience_s = max(flight.limit_s for flight in flights) * self._stretch + self._runtime.heartbeat_timeout_s
-        sent = [flight for flight in flights if not flight.absent]
-        replies = self._inner.send_and_receive(
-            [flight.message for flight in sent], timeout=min(patience_s, threading.TIMEOUT_MAX)
-        )
-        by_id = {reply.metadata.reply_to_message_id: reply for reply in replies}
-        for flight in sent:
-            self._land(flight, by_id.get(flight.message.metadata.message_id))
-        ended = []
-        for flight in sorted(flights, key=lambda flight: flight.took_s):
-            clock.Pacer(self._runtime, flight.wave.sent_at).wait_until(flight.took_s)
-            ended.append((flight, clock.now()))
-        for flight, ended_at in ended:
-            self._rounds.collect(flight, ended_at)
-        return [flight.reply for flight in flights if flight.reply and not _missed(flight)]
+        exchanges = self._launch(list(messages), math.inf if timeout is None else timeout)
+        if len(exchanges) == 1 and not (on_app_thread() or exchanges[0].wave.announced):
+            time.sleep(_POOL_S)
+        with self._fleet.lock:
+            for exchange in exchanges:
+                while exchange.awaited:
+                    self._fleet.lock.wait()
+            while not self._all_priced(exchanges):
+                self._fleet.lock.wait()
+        ended_at = {}
+        for exchange in sorted(exchanges, key=lambda exchange: exchange.due_s):
+            clock.Pacer(self._runtime, exchange.wave.sent_at).wait_until(exchange.due_s - exchange.wave.start_s)
+            ended_at[exchange] = clock.now()
+        with self._fleet.lock:
+            outcomes = {exchange: self._rounds.collect(exchange, at) for exchange, at in ended_at.items()}
+        return [outcomes[exchange] for exchange in exchanges if not exchange.timed_out]
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
-        flights = self._launch(list(messages), math.inf)
-        self._inner.push_messages([flight.message for flight in flights if not flight.absent])
-        pushed = {flight.message.metadata.message_id: flight for flight in flights}
-        with self._rounds.lock:
+        pushed = {str(exchange.order.id): exchange for exchange in self._launch(list(messages), math.inf)}
+        with self._fleet.lock:
             self._pushed |= pushed
         return list(pushed)
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         """Replies come in the order of their modelled times."""
-        self._watch.exchanged()
-        with self._rounds.lock:
-            asked = {key: self._pushed[key] for key in message_ids if key in self._pushed}
-            for reply in self._inner.pull_messages(list(asked)):
-                self._land(asked[reply.metadata.reply_to_message_id], reply)
-            due = sorted(self._due(asked), key=lambda key: asked[key].due_s)
-            for key in due:
-                self._rounds.collect(self._pushed.pop(key), clock.now())
-            return [outcome for key in due if (outcome := asked[key].reply)]
+        self._presence.exchanged()
+        with self._fleet.lock:
+            asked = [self._pushed[key] for key in dict.fromkeys(message_ids) if key in self._pushed]
+            for exchange in asked:
+                exchange.asked_in = self._rounds.number
+            due = sorted(self._due(asked), key=lambda exchange: (exchange.due_s, exchange.order.id))
+            return [self._rounds.collect(self._pushed.pop(str(exchange.order.id)), clock.now()) for exchange in due]
 
-    def _due(self, asked: dict[str, Flight]) -> list[str]:
-        landed = {key: flight for key, flight in asked.items() if flight.reply}
+    def _all_priced(self, exchanges: list[Exchange]) -> bool:
+        self._costs.price()
+        return all(exchange.priced for exchange in exchanges)
+
+    def _due(self, asked: list[Exchange]) -> list[Exchange]:
+        known = self._all_priced(asked) and bool(asked)
         if self._runtime.clock == "emulated":
             speed, now = self._runtime.speed, clock.now()
-            return [key for key, flight in landed.items() if flight.wave.sent_at + flight.took_s / speed <= now]
-        if not asked or len(landed) < len(asked):  # the one still at work may be the first in modelled time
+            reached_s = {each: each.wave.start_s + (now - each.wave.sent_at) * speed for each in asked}
+            due = [exchange for exchange in asked if exchange.priced and exchange.due_s <= reached_s[exchange]]
+            if known and not due:  # the app may stop waiting by its own clock
+                self._rounds.reach(min(reached_s.values()))
+            return due
+        if not known:  # the one still at work may be the first in modelled time
+            self._fleet.lock.wait(0.001)
             return []
-        until_s = max(self._rounds.now_s, min(flight.due_s for flight in landed.values()))
-        return [key for key, flight in landed.items() if flight.due_s <= until_s]
+        until_s = max(self._rounds.now_s, min(exchange.due_s for exchange in asked))
+        return [exchange for exchange in asked if exchange.due_s <= until_s]
 
-    def _launch(self, messages: list[Message], timeout_s: float) -> list[Flight]:
+    def _launch(self, messages: list[Message], timeout_s: float) -> list[Exchange]:
         if not messages:
             return []
-        if strangers := {message.metadata.dst_node_id for message in messages} - self._costs.specs.keys():
-            raise ValueError(f"no node has the id {min(strangers)}; grid.get_node_ids() lists them")
-        self._watch.exchanged()
-        with self._rounds.lock:
-            if not (self._wave and self._joins(self._wave, messages)):
-                self._rounds.advance(messages)
-                metadata = messages[0].metadata
-                self._wave = Wave(metadata.message_type, metadata.group_id, self._rounds.now_s, clock.now())
-            known: dict[int, Any] = {}
-            flights = []
-            for message in messages:
-                limit_s = max(0.0, min(timeout_s, message.metadata.ttl))
-                flights.append(flight := self._costs.send(message, self._wave, self._rounds.number, limit_s, known))
-                self._rounds.sent(flight)
-                if flight.absent:
-                    flower.seal(next(self._unsent_ids), message, b"")
-                    flight.report = Report(status="absent", samples=0)
-                    flight.reply = _error(flight, flower.NODE_UNAVAILABLE, "the device sits this round out")
-            return flights
+        self._presence.exchanged()
+        with self._fleet.lock:
+            indexes = {message.metadata.dst_node_id - flower.FIRST_NODE_ID for message in messages}
+            if strangers := indexes - {intro.profile.index for intro in self._fleet.membership.known.values()}:
+                node = flower.FIRST_NODE_ID + min(strangers)
+                raise ValueError(f"no node has the id {node}; grid.get_node_ids() lists them")
+            if not (self._wave and self._joins(self._wave, messages, indexes)):
+                self._wave = self._new_wave(messages, indexes)
+            self._wave.addressed |= indexes
+            self._wave.shares, encoded = None, Encoded()
+            mail = [self._exchange(message, self._wave, timeout_s, encoded) for message in messages]
+            self._fleet.send([pair for pair in mail if pair[0].flight.status == "working"])
+            return [exchange for exchange, _ in mail]
 
-    def _joins(self, wave: Wave, messages: list[Message]) -> bool:
+    def _joins(self, wave: Wave, messages: list[Message], indexes: set[int]) -> bool:
         """Whether these messages belong with those sent just before, to other nodes.
 
         They do if the ServerApp has had no answer in between, or if it calls each client from a thread of a pool,
         as Flower's older `Server` does.
         """
         metadata = messages[0].metadata
-        if (metadata.message_type, metadata.group_id) != (wave.kind, wave.group) or metadata.dst_node_id in wave.nodes:
+        if (metadata.message_type, metadata.group_id) != (wave.kind, wave.group) or indexes & wave.addressed:
             return False
         if not wave.collected and wave.start_s == self._rounds.now_s:
             return True
-        pooled = len(messages) == 1 and not self._watch.on_app_thread()
-        return pooled and (bool(wave.group) or wave.collected < len(wave.nodes))
+        pooled = len(messages) == 1 and not on_app_thread()
+        return pooled and (bool(wave.group) or wave.collected < len(wave.addressed))
 
-    def _land(self, flight: Flight, reply: Message | None) -> None:
-        """Take in what came back. An error from the inner grid means that the device was lost, which costs nothing."""
-        flight.reply = reply
-        if reply and reply.has_error():
-            return
-        timing = Timing.take_from(reply.content) if reply else None
-        with self._rounds.lock:
-            self._costs.charge(flight, timing)
-        if not timing or _missed(flight):
-            flight.reply = _error(flight, flower.MESSAGE_EXPIRED, "no reply came within the message's time to live")
-        elif timing.error:
-            flight.reply = _error(flight, *timing.error)
+    def _new_wave(self, messages: list[Message], indexes: set[int]) -> Wave:
+        metadata, now_s, world = messages[0].metadata, self._rounds.now_s, self._world
+        at_work, announced, self._announced = self._costs.at_work(now_s), self._announced, set()
+        self._rounds.advance(messages[0], indexes | announced)
+        online, until_s = world.online(now_s).copy(), world.until_s.copy()
+        kind, group, number = metadata.message_type, metadata.group_id, self._rounds.number
+        return Wave(kind, group, number, now_s, clock.now(), online, until_s, at_work, announced)
+
+    def _exchange(self, message: Message, wave: Wave, timeout_s: float, encoded: Encoded) -> tuple[Exchange, Deliver]:
+        metadata, index = message.metadata, message.metadata.dst_node_id - flower.FIRST_NODE_ID
+        ttl_s, name = min(metadata.ttl, _LONGEST_TTL_S), self._world.specs[index].name
+        order = Deliver(
+            id=next(self._ids),
+            type=metadata.message_type,
+            group=metadata.group_id,
+            ttl_s=ttl_s,
+            limit_s=max(0.0, min(timeout_s, ttl_s)),
+            number=self._sent[index],
+        )
+        flower.set_id(message, str(order.id))
+        self._sent[index] += 1
+        member = Member(self._fleet.membership.known[name].profile, 0)
+        flight = Flight(name, member, Invitation(wave.round, wave.start_s, 0, 0.0), 0.0)
+        exchange, arrays = Exchange(order, index, wave, flight, 0), {}
+        if wave.online[index]:
+            arrays = _broadcast(exchange, message.content, encoded)
+        if not wave.online[index] or (wave.round and self._world.device(index).absent(wave.round)):
+            flight.status = "absent"
+        self._costs.add(exchange)
+        self._rounds.sent(exchange, message)
+        return exchange, order.model_copy(update={"arrays": arrays})
 
 
-def _missed(flight: Flight) -> bool:
-    return flight.report is not None and flight.report.status == "missed"
-
-
-def _error(flight: Flight, code: int, reason: str) -> Message:
-    return Message(Error(code, reason), reply_to=flight.message)
+def _broadcast(exchange: Exchange, content: RecordDict, encoded: Encoded) -> dict[str, Any]:
+    """Queue the records that the wave has not sent yet, and return all of the message's, encoded."""
+    wave, arrays = exchange.wave, dict[str, Any]()
+    for name, record in content.items():
+        if (key := (name, id(record))) not in encoded:
+            data = packed(RecordDict({name: record}))
+            encoded[key] = hashlib.sha256(data).digest(), data
+        digest, arrays[name] = encoded[key]
+        if digest not in wave.ends:
+            wave.ends[digest] = wave.sent_bytes = wave.sent_bytes + arrays[name].size
+        exchange.flight.bytes_down += arrays[name].size
+        exchange.queued_bytes = max(exchange.queued_bytes, wave.ends[digest])
+    return arrays

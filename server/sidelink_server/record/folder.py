@@ -18,7 +18,7 @@ from sidelink_server.record import files, origin
 from sidelink_server.record.origin import hashes as hashes
 from sidelink_server.record.totals import Totals
 from sidelink_shared.config import scenario_file
-from sidelink_shared.config.job import Job
+from sidelink_shared.config.job import BaseJob
 from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.errors import InputError
 from sidelink_shared.system import host
@@ -68,7 +68,9 @@ def claim(out: Path | None, kind: str = "run") -> Path:
     return path
 
 
-def begin(folder: Path, job: Job, digests: Mapping[str, str] | None = None, written: Scenario | None = None) -> None:
+def begin(
+    folder: Path, job: BaseJob, digests: Mapping[str, str] | None = None, written: Scenario | None = None
+) -> None:
     """The status is `interrupted` until the run says otherwise, which stays true however the run is stopped.
 
     `digests` are those of the user's other files, which must not change before the run is complete. `written` is the

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from sidelink_server.record import files
-from sidelink_shared.config.job import Job
+from sidelink_shared.config.job import BaseJob
 from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.errors import InputError
 from sidelink_shared.offload.policies import network_hash
@@ -28,7 +28,7 @@ class Origin(BaseModel):
     files: dict[str, str]  # the SHA-256 of traces, availability tables and own code, by name
 
 
-def hashes(job: Job) -> dict[str, str | None]:
+def hashes(job: BaseJob) -> dict[str, str | None]:
     return {"data": job.data_hash, "network": network_hash(job.scenario)}
 
 
@@ -38,11 +38,11 @@ def fleet_digest(scenario: Scenario) -> str:
     return hashlib.sha256(_json(groups).encode()).hexdigest()
 
 
-def write(folder: Path, job: Job, digests: Mapping[str, str], durable: bool = False) -> None:
+def write(folder: Path, job: BaseJob, digests: Mapping[str, str], durable: bool = False) -> None:
     files.write_json(folder / NAME, {"settings": _settings(job.scenario), "files": dict(digests)}, durable)
 
 
-def check(folder: Path, summary: Mapping[str, Any], job: Job, digests: Mapping[str, str]) -> None:
+def check(folder: Path, summary: Mapping[str, Any], job: BaseJob, digests: Mapping[str, str]) -> None:
     """Raise InputError unless the run began with this job and these files. Format 1 recorded less, and from here on
     is held to all of it."""
     settings, first = _settings(job.scenario), _read(folder, summary)

@@ -23,9 +23,17 @@ _MOST_FAILURES = 3  # errors in a row after which a device that is still connect
 
 class Membership:
     def __init__(
-        self, links: DeviceLinks, specs: Iterable[DeviceSpec], runtime: Runtime, fingerprint: str, recorder: Recorder
+        self,
+        links: DeviceLinks,
+        specs: Iterable[DeviceSpec],
+        runtime: Runtime,
+        fingerprint: str,
+        recorder: Recorder,
+        lists_samples: bool = True,
     ) -> None:
+        """The devices of a Flower project do not list their samples, and are taken to have some."""
         self.links, self._runtime, self._fingerprint, self._recorder = links, runtime, fingerprint, recorder
+        self._lists_samples = lists_samples
         self._index = {spec.name: spec.index for spec in specs}
         self.known: dict[str, Introduction] = {}  # everyone who has ever joined, in the scenario's order
         self.nodes: dict[str, int] = {}  # those present, in the same order
@@ -34,7 +42,7 @@ class Membership:
         self._inbox: dict[Ticket, Body | Failure] = {}
         self._unwanted: set[Ticket] = set()
         self._settled: Set[int] | None = None  # the nodes that were connected when there was nothing left to do
-        self._last_loss = ""
+        self.last_loss = ""
 
     def sent_at(self) -> float | None:
         """A time for devices to pace from, if they share this machine's clock."""
@@ -65,14 +73,14 @@ class Membership:
             connected = self.poll()
             if new := {node for node in connected - {*self.nodes.values()} if self._failures[node] < _MOST_FAILURES}:
                 self._admit(sorted(new), announce)
-            able = len(self.nodes) if any(self.known[name].rows for name in self.nodes) else 0
+            able = len(self.nodes) if not self._lists_samples or any(self.known[n].rows for n in self.nodes) else 0
             if able >= runtime.min_devices:
                 self._settled = connected if len(connected) == len(self.nodes) else None
                 return
             if clock.now() > give_up_at or (connected and all(self._failures[n] >= _MOST_FAILURES for n in connected)):
                 raise RunError(
                     f"too few devices: {able} of {len(self._index)} are left to train, and runtime.min_devices is "
-                    f"{runtime.min_devices}.{self._last_loss}"
+                    f"{runtime.min_devices}.{self.last_loss}"
                 )
             time.sleep(_LOOK_AGAIN_REMOTE_S)
 
@@ -99,10 +107,13 @@ class Membership:
     def receive(self, waiting: Waiting) -> Iterator[tuple[str, Body | None]]:
         """Wait for one or more of these answers, however slow, and strike them off. A lost device gives None."""
         for ticket, answer in self._arrivals(waiting.keys()):
-            name = waiting.pop(ticket)
-            if isinstance(answer, Failure) and name in self.nodes:
-                self._lose(name, self._reason(name, self.nodes[name], answer))
-            yield name, None if isinstance(answer, Failure) else answer
+            yield self._strike_off(waiting, ticket, answer)
+
+    def take(self, waiting: Waiting) -> list[tuple[Ticket, Body | None]]:
+        """The same without waiting, and by ticket."""
+        self._fetch(0)
+        ready = [ticket for ticket in self._inbox if ticket in waiting]
+        return [(ticket, self._strike_off(waiting, ticket, self._inbox.pop(ticket))[1]) for ticket in ready]
 
     def abandon(self, tickets: Iterable[Ticket]) -> None:
         """Drop these answers when they come."""
@@ -120,13 +131,22 @@ class Membership:
 
     def _arrivals(self, tickets: Set[Ticket]) -> list[tuple[Ticket, Body | Failure]]:
         while not (ready := [ticket for ticket in self._inbox if ticket in tickets]):
-            if not (arrived := self.links.receive(_POLL_EVERY_S)):
+            if not self._fetch(_POLL_EVERY_S):
                 self.poll()
-            self._inbox |= arrived
-            for ticket in self._unwanted & self._inbox.keys() if self._unwanted else ():
-                self._unwanted.remove(ticket)
-                del self._inbox[ticket]
         return [(ticket, self._inbox.pop(ticket)) for ticket in ready]
+
+    def _fetch(self, timeout_s: float) -> bool:
+        self._inbox |= (arrived := self.links.receive(timeout_s))
+        for ticket in self._unwanted & self._inbox.keys() if self._unwanted else ():
+            self._unwanted.remove(ticket)
+            del self._inbox[ticket]
+        return bool(arrived)
+
+    def _strike_off(self, waiting: Waiting, ticket: Ticket, answer: Body | Failure) -> tuple[str, Body | None]:
+        name = waiting.pop(ticket)
+        if isinstance(answer, Failure) and name in self.nodes:
+            self._lose(name, self._reason(name, self.nodes[name], answer))
+        return name, None if isinstance(answer, Failure) else answer
 
     def _reason(self, name: str, node: int, failure: Failure) -> str:
         if failure.code == Failure.BAD_INPUT:
@@ -138,7 +158,7 @@ class Membership:
     def _lose(self, name: str, reason: str) -> None:
         del self.nodes[name]
         self.changed.add(name)
-        self._settled, self._last_loss = None, f" The last one lost was {name}: {reason}"
+        self._settled, self.last_loss = None, f" The last one lost was {name}: {reason}"
         self._recorder.event("device_lost", name, f"lost: {reason}")
 
     def _admit(self, nodes: list[int], announce: bool) -> None:
@@ -148,7 +168,7 @@ class Membership:
             for ticket, answer in self._arrivals(waiting.keys()):
                 node = waiting.pop(ticket)
                 if isinstance(answer, Failure):
-                    self._last_loss = f" Node {node} could not join: {self._reason(f'node {node}', node, answer)}"
+                    self.last_loss = f" Node {node} could not join: {self._reason(f'node {node}', node, answer)}"
                 else:
                     self._join(node, answer, announce)
         self.known = dict(sorted(self.known.items(), key=lambda item: self._index[item[0]]))

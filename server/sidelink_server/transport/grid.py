@@ -31,20 +31,12 @@ class _Stream:
     waiting: dict[int, tuple[Envelope, _Batch]] = field(default_factory=dict)
 
 
-class StreamGrid(Grid):
-    """Streams live on an event loop in one background thread. A node that is lost answers at once, with an error."""
+class LocalGrid(Grid):
+    """What any Grid of a run on this machine has, apart from its nodes and messages."""
 
-    def __init__(self, runtime: Runtime, access: Access) -> None:
+    def __init__(self) -> None:
         flower.take_identity()
-        self._access = access
         self._run = flower.Run.create_empty(flower.RUN_ID)
-        self._ids = itertools.count(1)
-        self._streams: dict[int, _Stream] = {}
-        self._replies: dict[str, Message] = {}
-        self._arrived = threading.Event()
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        self.address = asyncio.run_coroutine_threadsafe(self._listen(runtime), self._loop).result()
 
     def set_run(self, run: flower.Run) -> None:
         self._run = run
@@ -57,6 +49,21 @@ class StreamGrid(Grid):
         self, content: RecordDict, message_type: str, dst_node_id: int, group_id: str, ttl: float | None = None
     ) -> Message:
         return Message(content, dst_node_id, message_type, group_id=group_id, ttl=ttl)
+
+
+class StreamGrid(LocalGrid):
+    """Streams live on an event loop in one background thread. A node that is lost answers at once, with an error."""
+
+    def __init__(self, runtime: Runtime, access: Access) -> None:
+        super().__init__()
+        self._access = access
+        self._ids = itertools.count(1)
+        self._streams: dict[int, _Stream] = {}
+        self._replies: dict[str, Message] = {}
+        self._arrived = threading.Event()
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self.address = asyncio.run_coroutine_threadsafe(self._listen(runtime), self._loop).result()
 
     def get_node_ids(self) -> list[int]:
         return sorted(self._streams.copy())
@@ -73,6 +80,13 @@ class StreamGrid(Grid):
         if ids and not batch.done.wait(timeout):
             asyncio.run_coroutine_threadsafe(self._abandon(batch), self._loop).result()
         return self.pull_messages(ids)
+
+    def wait_for_replies(self, timeout_s: float) -> None:
+        self._arrived.wait(timeout_s)
+
+    def wake(self) -> None:
+        """End that wait."""
+        self._arrived.set()
 
     def take_replies(self, timeout_s: float) -> dict[str, Message]:
         """Every reply that has come, as soon as one has."""

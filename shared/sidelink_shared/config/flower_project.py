@@ -1,19 +1,16 @@
 """A user's own Flower project: its pyproject.toml, its source files and its two apps."""
 
 import hashlib
+import logging
 import math
 import os
-import random
 import re
-import sys
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
+import tomli  # as Flower does: it reads newer TOML than tomllib
 
-from sidelink_shared import seeds
 from sidelink_shared.config import plugins
 from sidelink_shared.config.scenario import App
 from sidelink_shared.data.files import reading
@@ -22,6 +19,7 @@ from sidelink_shared.errors import InputError
 Loaded = TypeVar("Loaded")
 RunConfig = dict[str, bool | int | float | str]
 
+REPLACED_SECTIONS = ("data", "model", "training", "selection", "compression", "strategy")
 _FILE = "pyproject.toml"
 _COMPONENTS = ("serverapp", "clientapp")
 
@@ -33,8 +31,10 @@ class Project:
     run_config: RunConfig  # flat, with the scenario's values in place of the project's
 
     def sources(self) -> list[Path]:
-        """The modules beside pyproject.toml, and the packages that hold the two apps."""
+        """The modules beside pyproject.toml, the packages that hold the two apps, and other folders of modules."""
         packages = {self.folder / re.split("[.:]", reference)[0] for reference in self.components.values()}
+        packages |= {path.parent for path in self.folder.glob("[!.]*/*.py")}
+        packages -= {path.parent for path in self.folder.glob("*/pyvenv.cfg")}
         found = [*self.folder.glob("*.py"), *(path for package in packages for path in package.rglob("*.py"))]
         return sorted(path for path in found if path.is_file())
 
@@ -44,10 +44,10 @@ class Project:
             digest.update(os.fsencode(path.relative_to(self.folder)) + hashlib.sha256(path.read_bytes()).digest())
         return digest.hexdigest()
 
-    def load(self, component: str, kind: type[Loaded], seed: int, node_id: int) -> Loaded:
-        """Import one app into this process, which moves to the project's folder and gets its own random streams."""
+    def load(self, component: str, kind: type[Loaded]) -> Loaded:
+        """Import one app into this process, which moves to the project's folder."""
         os.chdir(self.folder)
-        _seed_global_generators(int(seeds.stream(seed, "app", node_id).integers(2**32)))
+        logging.getLogger("flwr").setLevel(logging.DEBUG)  # as in Flower, whose handler then chooses
         key, reference = f"{self.folder / _FILE}: {component}", self.components[component]
         try:
             app = plugins.load(reference, key, (self.folder,))
@@ -62,10 +62,10 @@ def read_project(app: App) -> Project:
     folder = app.path.parent if app.path.name == _FILE else app.path
     path = folder / _FILE
     with reading(path, "TOML file"):
-        tree = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        tree = tomli.loads(path.read_text(encoding="utf-8-sig"))
     components = _table(tree, "tool.flwr.app.components")
     for name in _COMPONENTS:
-        if not re.fullmatch(plugins.REFERENCE, str(components.get(name))):
+        if not (isinstance(components.get(name), str) and re.fullmatch("[^:]+:.+", components[name])):
             raise InputError(f'{path}: [tool.flwr.app.components] should hold {name} = "module:attr"')
     config = _flattened(_table(tree, "tool.flwr.app.config"), f"{path}: tool.flwr.app.config")
     overrides = _flattened(app.run_config, "app.run_config")
@@ -100,11 +100,3 @@ def _flattened(config: dict[str, Any], origin: str, prefix: str = "") -> RunConf
         else:
             raise InputError(f"{origin}.{prefix}{key}: should be a number, a string, true, false or a table of those")
     return flat
-
-
-def _seed_global_generators(seed: int) -> None:
-    """Forked processes would otherwise all draw the same numbers."""
-    random.seed(seed)
-    np.random.seed(seed)  # noqa: NPY002
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)

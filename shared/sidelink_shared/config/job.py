@@ -7,14 +7,28 @@ from functools import cached_property
 import numpy as np
 
 from sidelink_shared.config.fields import Section
-from sidelink_shared.config.scenario import Scenario
+from sidelink_shared.config.scenario import App, Scenario
 from sidelink_shared.data.samples import Shape
 
 
-class Job(Section):
+class BaseJob(Section):
+    """What a run folder records of any job."""
+
     scenario: Scenario
-    shape: Shape
     data_hash: str
+
+
+class ProjectJob(BaseJob):
+    """A user's Flower project, which brings its own data and model. Its hash is that of the project's files."""
+
+    @property
+    def app(self) -> App:
+        assert self.scenario.app
+        return self.scenario.app
+
+
+class Job(BaseJob):
+    shape: Shape
     flops_per_sample: float  # Cai's a: one sample in one step
     sample_bits: float  # Cai's b
     model_bits: float  # Cai's q

@@ -3,10 +3,7 @@
 from collections.abc import Sequence
 
 from sidelink_shared.config.fields import NonNegative, Positive, Section
-from sidelink_shared.config.fleet import DeviceSpec
 from sidelink_shared.config.job import Job
-from sidelink_shared.config.scenario import Scenario
-from sidelink_shared.system import channel
 
 
 class Profile(Section):
@@ -26,10 +23,6 @@ class Profile(Section):
     lendable_counts: tuple[int, ...] | None = None  # the same without the private samples
     d2d_bps: Positive | None = None  # replaces the modelled rate of every link from this device
     measured_d2d_bps: dict[str, float] | None = None  # by peer; where given, other peers have no link
-
-
-def modelled_links_bps(scenario: Scenario, spec: DeviceSpec) -> tuple[float, float]:
-    return channel.uplink_bps(scenario.radio, spec, scenario.device_count), channel.downlink_bps(scenario.radio, spec)
 
 
 def broadcast_s(job: Job, profiles: Sequence[Profile]) -> float:

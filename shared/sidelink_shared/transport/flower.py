@@ -1,9 +1,8 @@
 """Flower messages on our own streams. Only the modules named flower* in this package use private names of flwr."""
 
-import time
 from collections.abc import Iterable, Iterator
 
-from flwr.app import DEFAULT_TTL, Error, Message, Metadata
+from flwr.app import DEFAULT_TTL, Error, Message, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode, SType
 from flwr.supercore.run import Run as Run
 from flwr.supercore.task_identity import TaskIdentity
@@ -19,6 +18,7 @@ APP_FAILED = ErrorCode.CLIENT_APP_RAISED_EXCEPTION
 MESSAGE_EXPIRED = ErrorCode.MESSAGE_UNAVAILABLE
 NUMPY_ARRAY = SType.NUMPY
 _FRAME_BYTES = 1 << 18
+_NOTHING = RecordDict()
 
 
 def take_identity(node_id: int = SUPERLINK_NODE_ID) -> None:
@@ -34,10 +34,29 @@ def ensure_identity() -> None:
         take_identity()
 
 
+def set_id(message: Message, message_id: str) -> None:
+    """Flower leaves that to its SuperLink, and has no public way to do it."""
+    message.metadata.__dict__["_message_id"] = message_id
+
+
+def request(number: int, node: int, kind: str, group: str, ttl_s: float, content: RecordDict) -> Message:
+    """A message from the server, in whichever process this is."""
+    message = Message(content, node, kind, ttl=ttl_s, group_id=group)
+    set_id(message, str(number))
+    message.metadata.__dict__["_src_node_id"] = SUPERLINK_NODE_ID
+    return message
+
+
+def reply_to(message: Message, body: RecordDict | Error) -> Message:
+    reply = Message(body, reply_to=message)
+    set_id(reply, f"re-{message.metadata.message_id}")
+    return reply
+
+
 def seal(number: int, message: Message, content: bytes) -> Envelope:
     """The envelope for an outgoing message, which takes `number` as its id."""
     metadata = message.metadata
-    metadata.__dict__["_message_id"] = str(number)
+    set_id(message, str(number))
     kind, group = metadata.message_type, metadata.group_id
     return Envelope(id=number, node=metadata.dst_node_id, type=kind, group=group, content=content)
 
@@ -68,18 +87,14 @@ def frames(envelopes: Iterable[Envelope]) -> Iterator[Frame]:
 
 
 def open_request(envelope: Envelope) -> Message:
-    return _open(envelope, str(envelope.id), SUPERLINK_NODE_ID, envelope.node, "")
+    return _request(envelope, decode(envelope.content))
 
 
 def open_reply(envelope: Envelope) -> Message:
-    return _open(envelope, f"re-{envelope.id}", envelope.node, SUPERLINK_NODE_ID, str(envelope.id))
+    failure = envelope.failure
+    body = Error(failure.code, failure.reason) if envelope.HasField("failure") else decode(envelope.content)
+    return reply_to(_request(envelope, _NOTHING), body)
 
 
-def _open(envelope: Envelope, message_id: str, source: int, target: int, reply_to: str) -> Message:
-    metadata = Metadata(
-        RUN_ID, message_id, source, target, reply_to, envelope.group, time.time(), DEFAULT_TTL, envelope.type
-    )
-    metadata.delivered_at = ""
-    if envelope.HasField("failure"):
-        return Message(metadata=metadata, error=Error(envelope.failure.code, envelope.failure.reason))  # type: ignore[call-overload]
-    return Message(metadata=metadata, content=decode(envelope.content))  # type: ignore[call-overload]
+def _request(envelope: Envelope, content: RecordDict) -> Message:
+    return request(envelope.id, envelope.node, envelope.type, envelope.group, DEFAULT_TTL, content)
