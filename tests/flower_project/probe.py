@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -21,7 +22,7 @@ def misbehave(context, calls):
         if config["fault.kind"] == "die":
             os._exit(1)
         if config["fault.kind"] == "stick":
-            time.sleep(1000)
+            threading.Event().wait()
         raise ValueError("no such column")
 
 

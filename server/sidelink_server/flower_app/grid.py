@@ -175,7 +175,7 @@ def _broadcast(exchange: Exchange, content: RecordDict, encoded: Encoded) -> dic
     for name, record in content.items():
         if (key := (name, id(record))) not in encoded:
             data = packed(RecordDict({name: record}))
-            encoded[key] = hashlib.sha256(data).digest(), data
+            encoded[key] = hashlib.sha256(data.data).digest(), data
         digest, arrays[name] = encoded[key]
         if digest not in wave.ends:
             wave.ends[digest] = wave.sent_bytes = wave.sent_bytes + arrays[name].size

@@ -5,6 +5,7 @@ import random
 import sys
 from collections.abc import Sequence
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class _TorchOnImport:
         return spec
 
 
-_HOOK = _TorchOnImport()
+_HOOK: Any = _TorchOnImport()
 
 
 def seed_globals(seed: int, *keys: int) -> None:
@@ -40,4 +41,4 @@ def seed_globals(seed: int, *keys: int) -> None:
     if torch := sys.modules.get("torch"):
         torch.manual_seed(drawn)
     elif _HOOK not in sys.meta_path:
-        sys.meta_path.insert(0, _HOOK)  # type: ignore[arg-type]
+        sys.meta_path.insert(0, _HOOK)
