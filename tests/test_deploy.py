@@ -17,13 +17,15 @@ from sidelink.deploy.hosts import own_spec, serve_device
 from sidelink.deploy.settings import DeviceSettings
 from sidelink.deploy.writing import deploy
 from sidelink_client.lending import peer
-from sidelink_client.service import DeviceFailure, RemoteDevice
+from sidelink_client.service import RemoteDevice
 from sidelink_shared.config import fleet
 from sidelink_shared.config.job_file import read_job
 from sidelink_shared.data.device_file import read_device_file
 from sidelink_shared.offload.policies import load_policy
 from sidelink_shared.transport import chunks, orders, rpc
 from sidelink_shared.transport.access import Token
+from sidelink_shared.transport.network import GrpcNetwork
+from sidelink_shared.transport.order_records import from_content, to_content
 from sidelink_shared.transport.peer_pb2 import LoanChunk
 from sidelink_shared.transport.tls import MutualTls
 from support import SIDELINK, cli, small_scenario
@@ -106,12 +108,11 @@ def test_each_table_reaches_those_who_read_it_and_nobody_else(small, tmp_path):
     for host in ("server", "medium-0"):
         trace = specs(host)["medium-0"].uplink_trace
         assert (trace.path.read_text(), trace.column, trace.unit) == (texts["other/up.csv"], "bps", "bit/s")
-    assert specs("server")["fast-0"].downlink_trace.read_text() == texts["down.csv"]
-    assert (
-        specs("server")["fast-0"].availability.name == "online.csv" and specs("server")["fast-0"].availability.exists()
-    )
+    for host in ("server", "fast-0"):
+        assert specs(host)["fast-0"].downlink_trace.read_text() == texts["down.csv"]
+    assert specs("server")["fast-0"].availability.read_text() == "start_s,end_s\n0,100\n"
     counts = {host.name: len(list(host.rglob("*.csv"))) for host in moved.iterdir()}
-    assert counts == {"server": 5, "slow-0": 1, "slow-1": 1, "medium-0": 1, "fast-0": 0, "fastest-0": 0}
+    assert counts == {"server": 5, "slow-0": 1, "slow-1": 1, "medium-0": 1, "fast-0": 1, "fastest-0": 0}
 
 
 def test_a_run_in_memory_cannot_be_deployed(small, tmp_path):
@@ -156,31 +157,31 @@ def test_only_the_devices_own_file_turns_sharing_on(written):
 def test_a_new_device_refuses_the_servers_orders_to_share(written, tmp_path):
     folder = written.devices["slow-0"]
     job, port = read_job(folder / "job.json"), DeviceSettings.read(folder).device_port
-    borrower = peer.PeerService(job, ["fast-0"], MutualTls.read(written.devices["fast-0"]), rpc.LOOPBACK)
+    borrower = peer.PeerService(job, ["fast-0"], GrpcNetwork(MutualTls.read(written.devices["fast-0"]), 10))
     np.savez(folder / "mine.npz", x=np.ones((30, 20), np.uint8), y=np.arange(30) % 4)
     edit(folder / "device.toml", '"data.npz"', '"mine.npz"')
     with Running([*SIDELINK, "device", folder], tmp_path / "log") as running:
         running.until_ready()
-        device = RemoteDevice(f"127.0.0.1:{port}", folder / "local.secret", 10)
 
-        def ask(kind, order, answer):
-            return answer.read(device.handle(kind, order.content()))
+        def ask(order, secret=folder / "local.secret", timeout_s=10):
+            device = RemoteDevice(f"127.0.0.1:{port}", secret, timeout_s)
+            return from_content(order.ANSWER, device.answer(order.KIND, to_content(order)))
 
-        profile = ask(orders.INTRODUCE, orders.Introduce(fingerprint=job.fingerprint), orders.Introduction).profile
+        profile = ask(orders.Introduce(fingerprint=job.fingerprint)).profile
         assert (profile.samples, profile.label_counts, profile.lendable_counts) == (30, None, None)
         assert (profile.lends_to, profile.uses_edge) == ((), False)
         loan = orders.Loan(borrower="fast-0", address=borrower.server.address, samples=5)
-        lend = orders.Lend(epoch=1, sent_at=None, already_lent=[], loans=[loan])
-        assert "does not lend" in ask(orders.LEND, lend, orders.Deliveries).loans[0].failure
+        lend = orders.Lend(plan_version=1, sent_at=None, already_lent=[], loans=[loan])
+        assert "does not lend" in ask(lend).loans[0].failure
         assert borrower.collect("fast-0") == []
-        assign = orders.Assign(epoch=1, lent=[], borrowed={}, edge_flops_per_s=1e12, down_s=0)
-        assert ask(orders.ASSIGN, assign, orders.Assigned).label_counts is None
+        assigned = ask(orders.Assign(plan_version=1, lent=[], borrowed={}, uses_edge=True))
+        assert (assigned.label_counts, assigned.movable) == (None, [])
 
-        with pytest.raises(DeviceFailure, match="not part of this run"):
-            RemoteDevice(f"127.0.0.1:{port}", written.devices["fast-0"] / "local.secret", 10).handle("", lend.content())
+        with pytest.raises(orders.Failure, match="not part of this run"):
+            ask(lend, secret=written.devices["fast-0"] / "local.secret")
         running.process.send_signal(signal.SIGSTOP)
-        with pytest.raises(DeviceFailure, match="does not answer"):
-            RemoteDevice(f"127.0.0.1:{port}", folder / "local.secret", 1).handle(orders.LEND, lend.content())
+        with pytest.raises(orders.Failure, match="does not answer"):
+            ask(lend, timeout_s=0.5)
     borrower.server.stop()
 
 
@@ -206,8 +207,10 @@ def parties(blobs_file, tmp_path_factory):
     ],
 )
 def test_a_loan_needs_the_owners_and_the_borrowers_own_certificates(parties, caller, listener, arrives):
-    service = peer.PeerService(parties.job, ["fast-0"], parties.access[listener], rpc.LOOPBACK)
-    loan = LoanChunk(owner="slow-0", borrower="fast-0", epoch=1, chunk=parties.chunk)
+    service = peer.PeerService(parties.job, ["fast-0"], GrpcNetwork(parties.access[listener], 10))
+    loan = LoanChunk(
+        owner="server" if caller == "server" else "slow-0", borrower="fast-0", plan_version=1, chunk=parties.chunk
+    )
     link = rpc.Caller(parties.access[caller], rpc.options(10, rpc.CHUNK_BYTES))
     try:
         link.call(service.server.address, "fast-0", peer.SERVICE.methods_by_name["Lend"], loan)

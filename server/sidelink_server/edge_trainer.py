@@ -10,8 +10,8 @@ from sidelink_shared.system.invitation import Invitation
 from sidelink_shared.transport import rpc
 from sidelink_shared.transport.edge_pb2 import DESCRIPTOR, TrainRequest
 from sidelink_shared.transport.network import Network
+from sidelink_shared.transport.tls import SERVER as SERVER
 
-SERVER = "server"  # the caller's name, which no device can have
 Source = tuple[str, int, int]  # a device, the version of its blocks, and which of them
 
 _TRAIN = DESCRIPTOR.services_by_name["Edge"].methods_by_name["Train"]

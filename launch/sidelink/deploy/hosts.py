@@ -60,7 +60,9 @@ def serve_edge(folder: Path, announce: Announce) -> None:
 
     settings, job = EdgeSettings.read(folder), read_job(folder / files.JOB)
     listen = endpoint(interface(settings.address), settings.port)
-    network = GrpcNetwork(tls.MutualTls.read(folder), job.scenario.runtime.heartbeat_timeout_s, listen)
+    network = GrpcNetwork(
+        tls.MutualTls.read(folder, admits_server=True), job.scenario.runtime.heartbeat_timeout_s, listen
+    )
     service = EdgeService(job, Learner(job.scenario, job.shape), network)
     announce(f"The edge is ready at {endpoint(settings.address, settings.port)}.")
     service.server.wait()

@@ -14,7 +14,7 @@ from typing import Any
 
 import tomli_w
 
-from sidelink import running
+from sidelink import inputs, running
 from sidelink.deploy import settings as files
 from sidelink.deploy import templates
 from sidelink.deploy.hosts import Announce, is_listening, node_keys
@@ -23,6 +23,7 @@ from sidelink.deploy.settings import LOOPBACK, ServerSettings, endpoint
 from sidelink.following import Follower, Watcher
 from sidelink.results import Run
 from sidelink_server.record import folder as run_folder
+from sidelink_shared.config import fleet
 from sidelink_shared.config.job_file import read_job
 from sidelink_shared.errors import InputError, RunError
 from sidelink_shared.system import clock
@@ -58,6 +59,7 @@ def submit(
     folder = Path(out) if resume and out else run_folder.claim(None if out is None else Path(out))
     if not resume or run_folder.read_summary(folder)["status"] != "complete":
         config = {"out": str(folder.absolute()), "resume": resume, "patience-s": float(patience_s)}
+        config["digests"] = json.dumps(inputs.digests(job.scenario, fleet.devices(job.scenario)))
         watcher.began(folder, job.scenario.training.rounds)
         with SuperLink.at(endpoint(LOOPBACK, settings.superlink_port), home / tls.AUTHORITY) as superlink:
             opening = Opening(folder, job.scenario, superlink, node_keys(home), announce)

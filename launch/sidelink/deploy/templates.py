@@ -92,8 +92,11 @@ def device_settings(device: DeviceSettings) -> str:
     return _DEVICE.format(network=tomli_w.dumps(values).strip(), **lines)
 
 
-def flower_app() -> str:
-    """It names installed modules and holds no code. Paths are relative to the server's folder."""
+def flower_app(edge: str) -> str:
+    """It names installed modules and holds no code. Paths are relative to the server's folder.
+
+    `edge` is where the server calls the edge, or empty.
+    """
     project = {
         "name": "sidelink-run",
         "version": importlib.metadata.version("sidelink"),
@@ -102,7 +105,8 @@ def flower_app() -> str:
     }
     components = {"serverapp": "sidelink_server.app:app", "clientapp": "sidelink_client.app:app"}
     config = {"job": files.JOB, "test": files.TEST, "out": "", "resume": False, "patience-s": PATIENCE_S}
-    app = {"publisher": "sidelink", "components": components, "config": config | {"commanded-at": 0.0}}
+    config |= {"edge": edge, "digests": "{}", "commanded-at": 0.0}
+    app = {"publisher": "sidelink", "components": components, "config": config}
     return tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})
 
 

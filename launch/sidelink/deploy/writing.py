@@ -58,8 +58,8 @@ def deploy(
     writer = _Writer(setup, claim(Path(out)), ServerSettings(address=server, port=port, superlink_port=port + 1))
     edge_settings = EdgeSettings(address=edge, port=port + 2)
     return Deployment(
-        server=writer.server(),
-        edge=writer.edge(edge_settings) if writer.needs_edge else None,
+        server=writer.server(edge_settings),
+        edge=writer.edge(edge_settings) if setup.job.needs_edge else None,
         devices={spec.name: writer.device(spec, edge_settings, share) for spec in setup.devices},
     )
 
@@ -84,17 +84,21 @@ class _Writer:
         self._setup, self._job, self._root, self._server = setup, _portable(setup.job), root, server
         self._portable_specs = fleet.devices(self._job.scenario)
         self._authority = keys.Authority()
-        self.needs_edge = self._job.edge_on or self._job.scenario.runtime.clock == "host"  # to time links against
 
-    def server(self) -> Path:
+    def server(self, edge: EdgeSettings) -> Path:
         folder = self._host("server", templates.server_script(self._server))
-        self._authority.certify(folder, "server", [self._server.address, LOOPBACK], may_call=False)
+        self._authority.certify(
+            folder, "server", [self._server.address, LOOPBACK, tls.identity(tls.SERVER)], may_call=True
+        )
         _write(folder / ServerSettings.FILE, tomli_w.dumps(self._server.model_dump()))
         write_device_file(folder / files.TEST, self._setup.split.test, self._job.shape)
         self._copy_tables(folder, self._setup.devices, TABLE_KEYS)
         for name in (files.APP, files.NODES):
             (folder / name).mkdir()
-        _write(folder / files.APP / "pyproject.toml", templates.flower_app())
+        # An edge on this host is called on loopback, since the host's address may be a router's.
+        beside = edge.address == self._server.address and files.interface(edge.address) in ("::", "0.0.0.0")
+        edge_address = files.endpoint(LOOPBACK if beside else edge.address, edge.port) if self._job.needs_edge else ""
+        _write(folder / files.APP / "pyproject.toml", templates.flower_app(edge_address))
         return folder
 
     def edge(self, settings: EdgeSettings) -> Path:
@@ -109,7 +113,7 @@ class _Writer:
             name=spec.name,
             data=Path(files.DATA),
             server=self._server.address,
-            edge=edge.address if self.needs_edge else None,
+            edge=edge.address if self._job.needs_edge else None,
             edge_port=edge.port,
             peer_port=port,
             device_port=port + 1,
@@ -122,7 +126,7 @@ class _Writer:
         keys.write_node_keys(folder, self._root / "server" / files.NODES / f"{spec.name}.pem")
         _write(folder / DeviceSettings.FILE, templates.device_settings(settings))
         write_device_file(folder / files.DATA, self._setup.split.shards[spec.index], self._job.shape)
-        self._copy_tables(folder, [spec], ["uplink_trace"])
+        self._copy_tables(folder, [spec], ["uplink_trace", "downlink_trace"])
         return folder
 
     def _copy_tables(self, folder: Path, specs: Iterable[DeviceSpec], keys: Sequence[str]) -> None:

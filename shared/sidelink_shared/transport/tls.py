@@ -13,6 +13,7 @@ from sidelink_shared.errors import InputError
 from sidelink_shared.transport.access import Options
 
 AUTHORITY, CERTIFICATE, KEY = "ca.crt", "host.crt", "host.key"  # files in each host's folder
+SERVER = "server"  # the name under which it calls the edge, which no device can have
 _DOMAIN = ".sidelink.invalid"
 _LABEL_CHARACTERS = 40
 
@@ -42,11 +43,13 @@ class MutualTls:
     authority: bytes
     certificate: bytes
     key: bytes = field(repr=False)
+    admits_server: bool = False  # only the edge does, so the server can hand no device any samples
 
     @classmethod
-    def read(cls, folder: Path) -> "MutualTls":
+    def read(cls, folder: Path, admits_server: bool = False) -> "MutualTls":
         server_context(folder)
-        return cls(*((folder / name).read_bytes() for name in (AUTHORITY, CERTIFICATE, KEY)))
+        authority, certificate, key = ((folder / name).read_bytes() for name in (AUTHORITY, CERTIFICATE, KEY))
+        return cls(authority, certificate, key, admits_server)
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
@@ -67,4 +70,6 @@ class MutualTls:
 
     def admits(self, context: grpc.ServicerContext, name: str | None) -> bool:
         certified = [entry.decode() for entry in context.peer_identities() or ()]
+        if identity(SERVER) in certified and not self.admits_server:
+            return False
         return any(entry.endswith(_DOMAIN) for entry in certified) if name is None else identity(name) in certified
