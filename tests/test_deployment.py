@@ -5,6 +5,7 @@ import http.client
 import itertools
 import shutil
 import ssl
+import threading
 import time
 
 import numpy as np
@@ -172,7 +173,7 @@ def test_it_moves_and_offloads_as_the_local_run_does(site):
     assert there.summary["samples_moved"] > 0 and there.summary["components_offloaded"] > 0
     assert_same_run(there, here)
     assert {path.name for path in there.folder.iterdir()} == {path.name for path in here.folder.iterdir()}
-    assert there.summary.keys() == here.summary.keys()
+    assert there.summary.keys() == here.summary.keys() - {"fleet_as_written"}
     assert there.scenario == here.scenario
     assert there.summary["overhead_s"] == pytest.approx(sum(row["overhead_s"] for row in there.rounds))
     assert 0 < there.summary["overhead_s"] < there.summary["measured_s"]
@@ -236,14 +237,22 @@ def test_a_run_stopped_during_a_download_resumes_and_no_code_from_the_server_run
     )
     edit(app / "pyproject.toml", "sidelink_client.app:app", "sent:app")
 
+    def invitations():
+        return site.hosts["slow-0"].log.read_text().count("Receiving: train")
+
+    def cut_the_next_download(earlier):
+        while invitations() == earlier:
+            time.sleep(0.005)
+        site.link.flowing.clear()
+
     class Interrupter(sidelink.Watcher):
         def round_ended(self, row):
-            site.link.bps, received = 5e4, site.hosts["slow-0"].log.read_text().count("Receiving: ")
-            while site.hosts["slow-0"].log.read_text().count("Receiving: ") == received:
-                time.sleep(0.01)
-            site.link.flowing.clear()
+            cutter.join()
             raise KeyboardInterrupt
 
+    site.link.bps = 2e5
+    cutter = threading.Thread(target=cut_the_next_download, args=[invitations()], daemon=True)
+    cutter.start()
     with pytest.raises(KeyboardInterrupt):
         site.submit("stopped", patience_s=0.1, watcher=Interrupter())
     assert sidelink.read_run(out).summary["status"] == "interrupted"

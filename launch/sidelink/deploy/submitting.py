@@ -32,6 +32,7 @@ from sidelink_shared.transport.flower_daemons import SuperLink
 
 _FLWR = [sys.executable, "-c", "from flwr.cli.app import app; app()"]  # `flwr`, whether or not it is on PATH
 _LOOK_AGAIN_S = 0.2
+_ENDING_S = 40.0  # a ServerApp hears of a stop at its next call, or at its next heartbeat
 _INPUT_ERROR = f"{InputError.__module__}.{InputError.__name__}: "  # the last line of its traceback
 
 
@@ -82,6 +83,7 @@ def _run(
             _follow(home, run_id, log, meanwhile)
         except BaseException:  # which may come before `flwr run` has named the run
             superlink.stop_runs_with("commanded-at", config["commanded-at"])
+            _wait_until_free(folder)
             raise
         if (folder / "logs").is_dir():
             with (folder / "logs" / "server.log").open("ab") as kept, log.open("rb") as new:
@@ -112,6 +114,14 @@ def _follow(home: Path, run_id: str, log: Path, meanwhile: Sequence[Callable[[],
                     look()
         finally:
             tail.kill()
+
+
+def _wait_until_free(folder: Path) -> None:
+    """A stopped ServerApp takes some seconds to end, and until then the next run would be refused."""
+    give_up_at = clock.now() + _ENDING_S
+    while folder.is_dir() and clock.now() < give_up_at:
+        with contextlib.suppress(InputError), run_folder.locked(folder):
+            return
 
 
 def _check_outcome(folder: Path, log: str) -> None:
