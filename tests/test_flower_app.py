@@ -3,8 +3,8 @@
 import csv
 import json
 import re
-import shutil
 import signal
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,56 +12,32 @@ import psutil
 import pytest
 
 import sidelink
+from hosted import (
+    MEAN_SHARE,
+    SLOWDOWN,
+    UPLINK_BPS,
+    WORST_DOWNLINK_BPS,
+    busy_s,
+    edit_project,
+    fleet,
+    rows,
+    run_project,
+    statuses,
+)
 from live import Live, assert_all_end
 from support import cli
 
-PROBE = Path(__file__).parent / "flower_project"
 EXAMPLE = Path(__file__).parents[1] / "examples" / "flower_app"
-SLOWDOWN = {"a-0": 40, "b-0": 20, "c-0": 10, "d-0": 5}
-UPLINK_BPS, WORST_DOWNLINK_BPS = 1e6, 2e6
-MEAN_SHARE = 3  # of 1, 2, 3 and 4, weighted by themselves
-
-
-def fleet(project=PROBE, **config):
-    links = {"uplink_bps": UPLINK_BPS, "flops_per_cycle": 1}
-    devices = [
-        {"name": name[0], "clock_hz": 4e9 / slowdown, "downlink_bps": WORST_DOWNLINK_BPS * (1 + n), **links}
-        for n, (name, slowdown) in enumerate(SLOWDOWN.items())
-    ]
-    app = {"path": str(project), "host_flops_per_s": 4e9, "run_config": config}
-    return {"app": app, "runtime": {"clock": "virtual"}, "devices": devices}
 
 
 @pytest.fixture
 def run_app(tmp_path):
-    def run(overrides=None, project=PROBE, **config):
-        return sidelink.run(fleet(project, **config), overrides=overrides, out=tmp_path / "run", report=False)
-
-    return run
+    return partial(run_project, tmp_path)
 
 
 @pytest.fixture
 def edited(tmp_path):
-    """A copy of the probe with some text of its pyproject.toml replaced."""
-
-    def edit(old, new):
-        project = shutil.copytree(PROBE, tmp_path / "project")
-        (project / "pyproject.toml").write_text((PROBE / "pyproject.toml").read_text().replace(old, new))
-        return project
-
-    return edit
-
-
-def busy_s(row):
-    return row["download_s"] + row["compute_s"] + row["upload_s"]
-
-
-def rows(run, round_):
-    return [row for row in run.devices if row["round"] == round_]
-
-
-def statuses(run, round_):
-    return [row["status"] for row in rows(run, round_)]
+    return partial(edit_project, tmp_path)
 
 
 def test_the_example_runs_on_the_default_fleet_and_is_labelled_an_estimate(tmp_path):
@@ -232,8 +208,10 @@ def test_what_a_project_cannot_do_is_refused_before_it_starts(run_app, tmp_path,
 
 
 def test_the_scenarios_data_is_never_loaded(run_app):
-    run = run_app({"data.source": "nowhere.npz"}, rounds=1)
-    assert [row["detail"] for row in run.events] == ["the Flower project replaces the scenario's [data]"]
+    run = run_app({"data.source": "nowhere.npz", "selection.devices": 2, "compression.method": "top-k"}, rounds=1)
+    assert [row["detail"] for row in run.events] == [
+        "the Flower project replaces the scenario's [data], [selection], [compression]"
+    ]
 
 
 def test_an_interrupted_run_can_be_read_but_not_resumed_planned_or_compared(tmp_path):
@@ -243,9 +221,9 @@ def test_an_interrupted_run_can_be_read_but_not_resumed_planned_or_compared(tmp_
         assert live.finish() == 130 and "resume" not in live.stderr
     assert json.loads(live.text("summary.json"))["status"] == "interrupted" and live.run().summary["rounds_done"] >= 1
     for command, source in (
-        ("resume", live.folder),
-        ("plan", tmp_path / "scenario.toml"),
-        ("compare", tmp_path / "scenario.toml"),
+        (sidelink.resume, live.folder),
+        (sidelink.plan, tmp_path / "scenario.toml"),
+        (partial(sidelink.compare, out=tmp_path / "study"), tmp_path / "scenario.toml"),
     ):
-        result = cli(command, source, cwd=tmp_path)
-        assert result.returncode == 2 and re.search("cannot be resumed|model interface", result.stderr), result.stderr
+        with pytest.raises(sidelink.InputError, match=r"cannot be resumed|model interface"):
+            command(source)

@@ -2,8 +2,11 @@
 
 import numpy as np
 from flwr.client import ClientApp, NumPyClient
-from flwr.server import ServerApp, ServerAppComponents, ServerConfig
+from flwr.client.mod import secaggplus_mod
+from flwr.common import ndarrays_to_parameters
+from flwr.server import LegacyContext, ServerApp, ServerAppComponents, ServerConfig
 from flwr.server.strategy import FedAvg
+from flwr.server.workflow import DefaultWorkflow, SecAggPlusWorkflow
 
 
 class Client(NumPyClient):
@@ -30,3 +33,20 @@ def server_fn(context):
 
 client = ClientApp(client_fn=lambda context: Client(context.node_config["partition-id"] + 1).to_client())
 server = ServerApp(server_fn=server_fn)
+
+secure_client = ClientApp(
+    client_fn=lambda context: Client(context.node_config["partition-id"] + 1).to_client(), mods=[secaggplus_mod]
+)
+secure_server = ServerApp()
+
+
+@secure_server.main()
+def main(grid, context):
+    strategy = FedAvg(
+        fraction_evaluate=0,
+        initial_parameters=ndarrays_to_parameters([np.zeros(3)]),
+        evaluate_fn=lambda round_, parameters, config: (0.0, {"accuracy": parameters[0].mean() / 10}),
+    )
+    workflow = DefaultWorkflow(fit_workflow=SecAggPlusWorkflow(num_shares=3, reconstruction_threshold=2, max_weight=4))
+    workflow(grid, LegacyContext(context, ServerConfig(num_rounds=2), strategy))
+    assert "evaluate" not in vars(strategy)

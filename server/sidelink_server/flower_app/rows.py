@@ -49,17 +49,16 @@ def close(
 
 
 def _row(done: Finished, exchange: Exchange, status: str, start_s: float, took_s: float | None) -> DeviceRow:
-    """Adds what is newly wasted to `done`."""
+    """Adds what is newly wasted to `done`, and takes back the waste of a late reply that is wanted after all."""
     flight = exchange.flight
     if exchange.priced:
         flight.offset_s, flight.from_s = flight.invitation.start_s - start_s, flight.to_s
         flight.to_s = max(0.0, done.modelled_s - flight.offset_s) if took_s is None else took_s
     part = dataclasses.replace(flight, status=status, offset_s=min(flight.offset_s, done.modelled_s))
     own = account(done.round, [part], {part.device: part} if status == "working" else {})
-    if own.wasted_s:
-        done.wasted_j += own.wasted_j - exchange.wasted[0]
-        done.wasted_s += own.wasted_s - exchange.wasted[1]
-        exchange.wasted = own.wasted_j, own.wasted_s
+    done.wasted_j += own.wasted_j - exchange.wasted[0]
+    done.wasted_s += own.wasted_s - exchange.wasted[1]
+    exchange.wasted = own.wasted_j, own.wasted_s
     (row,) = own.rows
     row.compute_s, row.offload_s = row.compute_s + row.offload_s, 0.0  # a sleep is its only wait
     return row
