@@ -10,11 +10,12 @@ import pytest
 
 import sidelink
 from sidelink import sweep
-from sidelink.study import identity, parcel, remote
+from sidelink.study import identity, parcel
 from studies import Log, gated, results, until, waiting_pids
 from support import small_scenario, write_blobs
 
 pytest.importorskip("distributed")
+remote = pytest.importorskip("sidelink.study.remote")
 
 ON_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -100,6 +101,22 @@ def test_a_lost_workers_run_goes_to_another(dask, small, tmp_path):
     until(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in family))
 
 
+def test_a_cluster_without_workers_is_waited_for_and_a_lost_one_is_an_error(small, tmp_path, capfd):
+    class LoseIt(Log):
+        def waiting(self, reason):
+            self.told.append(reason)
+            empty.processes[0].kill()
+
+    empty = Dask(tmp_path)
+    try:
+        with pytest.raises(sidelink.RunError, match="scheduler was lost"):
+            sweep(small, cluster=empty.address, out=tmp_path / "out", watcher=(log := LoseIt()))
+    finally:
+        empty.processes[0].kill()
+        empty.processes[0].wait()
+    assert log.told == ["the cluster has no workers"] and "Traceback" not in capfd.readouterr().err
+
+
 def test_a_worker_with_other_code_is_refused(dask, small, tmp_path, monkeypatch):
     monkeypatch.setattr(identity, "runtime_code", lambda: "edited")
     with pytest.raises(sidelink.RunError, match="another version of Sidelink"):
@@ -138,7 +155,7 @@ def test_a_flower_project_travels_whole():
 
 def test_a_workers_copy_of_the_inputs_goes_with_its_last_user(tmp_path):
     (tmp_path / "data.csv").write_text("private")
-    inputs = remote._Inputs(parcel.pack([tmp_path / "data.csv"], tmp_path))
+    inputs = remote._Inputs(parcel.pack([tmp_path / "data.csv"], tmp_path), tmp_path)
     root = inputs.root
     assert (root / "data.csv").read_text() == "private"
     del inputs

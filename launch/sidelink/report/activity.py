@@ -75,7 +75,7 @@ def read_activity(run: Run, history: History) -> Activity | None:
         devices = np.array([places.setdefault(name, len(places)) for name in rows["device"]], int)
         amounts = _amounts(rows, outcomes, history, run.summary["format"])
         for name, values in amounts.items():
-            cells = np.bincount(devices * blocks + block_of[rows["round"]], values, len(places) * blocks)
+            cells = np.bincount(devices * blocks + block_of[rows["round"]], values, len(places) * blocks).astype(float)
             sums[name] = cells + np.pad(sums[name], (0, len(cells) - len(sums[name])))
         invitations += int((rows["status"] != "idle").sum())
         asynchronous |= bool((rows["status"] == "working").any())
@@ -125,7 +125,7 @@ def _amounts(rows: Rows, outcomes: Rows, history: History, format_: int) -> dict
     return {phase: rows[f"{phase}_s"] * used for phase in _WORK} | {
         "transfer": rows["transfer_s"],
         "held_up": held_up_s * (kept_waiting | away),
-        "discarded": sum(rows[f"{phase}_s"] for phase in _WORK) * ~used,
+        "discarded": np.sum([rows[f"{phase}_s"] for phase in _WORK], axis=0) * ~used,
         "waiting": rest_s * kept_waiting,
         "absent": rest_s * away,
         "on_edge": rows["compute_s"] * rows["offloaded_share"] * used,

@@ -43,7 +43,7 @@ def draw(axes: Axes, arms: Sequence[Arm], measure: str, across: str = "modelled_
     """Each curve has its own colour, dashes and marker, and its markers fall between those of the others."""
     for place, arm in enumerate(arms):
         markers = (_MARKER_GAP * (place + 0.5) / len(arms), _MARKER_GAP)
-        look = _look(place) | {"markevery": markers, "band": len(arms) <= MOST_BANDS}
+        look: dict[str, Any] = _look(place) | {"markevery": markers, "band": len(arms) <= MOST_BANDS}
         curves.over_seeds(axes, arm.histories, measure, across=across, scale=scale, **look)
     axes.grid(axis="y")
     ends = [float(np.max(line.get_xdata())) for line in axes.lines]

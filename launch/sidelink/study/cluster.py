@@ -1,6 +1,7 @@
 """Handing a study's runs to a Dask scheduler. A cluster is trusted with the code and the data."""
 
 import contextlib
+import logging
 import queue
 import tempfile
 import time
@@ -10,8 +11,10 @@ from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from distributed import Client, KilledWorker
+
 from sidelink.study import identity, parcel, remote
-from sidelink.study.orders import Outcome
+from sidelink.study.orders import Order, Outcome
 from sidelink.study.pool import LOOK_AGAIN_S
 from sidelink.study.tasks import StudyWatcher, Task
 from sidelink_shared.errors import InputError, RunError, explain
@@ -22,17 +25,17 @@ _COUNT_WORKERS_S = 5.0
 
 @contextlib.contextmanager
 def connect(address: str, watcher: StudyWatcher) -> Iterator["Cluster"]:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise InputError("cluster: needs Dask; install it with: pip install 'sidelink[cluster]'") from None
     if ":" not in address:
         raise InputError(f"cluster: should be a Dask scheduler's address, such as tcp://10.0.0.1:8786, not {address!r}")
     try:
         client = Client(address, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"cluster: no Dask scheduler answers at {address}: {error}") from None
-    with contextlib.closing(client):
+    with contextlib.ExitStack() as undo:
+        for logger in map(logging.getLogger, ("distributed", "distributed.client")):  # our errors say it in a line
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        undo.callback(client.close)
         yield Cluster(client, watcher)
 
 
@@ -68,21 +71,20 @@ class Cluster:
                 warnings.filterwarnings("ignore", "Sending large graph")  # scattered data would be lost with a worker
                 self._parcels[files] = self._client.submit(bytes, parcel.pack(files, Path("/")), key=_key("inputs"))
         inputs = self._parcels[files]
-        order = scenario.model_dump_json().encode()
+        order = Order(scenario=scenario, folder=task.folder, python_path=[]).model_dump_json().encode()
         return self._client.submit(
             remote.run, order, inputs, inputs.key.encode(), identity.runtime_code(), key=_key("run")
         )
 
     def _fetch(self, future: Any, folder: Path) -> str | None:
         """The folder appears whole or not at all."""
-        from distributed import KilledWorker
-
         try:
             archive = future.result()
         except KilledWorker:
             return "every Dask worker that took this run was lost"
         except Exception as error:
-            raise RunError(f"cluster: {explain(error)}\nFinished runs are kept; repeat the command to go on") from None
+            cause = "the scheduler was lost, or cancelled the runs" if future.cancelled() else explain(error)
+            raise RunError(f"cluster: {cause}\nFinished runs are kept; repeat the command to go on") from None
         folder.parent.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".arriving.", dir=folder.parent.parent) as place:
             parcel.unpack(archive, Path(place))

@@ -1,6 +1,7 @@
 """Carrying out a study: check every cell, run what is not yet done, and write the tables and the report."""
 
 import contextlib
+import importlib.util
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -39,6 +40,8 @@ class Runner:
             raise InputError(f"workers: should be at least 1, not {workers}")
         if workers and cluster:
             raise InputError("workers: counts processes on this machine; a cluster has its own, so give only one")
+        if cluster is not None and not importlib.util.find_spec("distributed"):
+            raise InputError("cluster: needs Dask; install it with: pip install 'sidelink[cluster]'")
         self.manifest, self._workers, self._cluster = manifest, workers, cluster
         self.folder = _default_folder(manifest, base) if out is None else Path(out)
         self._watcher, self._checker = watcher or StudyWatcher(), identity.Checker()
