@@ -16,6 +16,7 @@ from sidelink.study.tables import COLUMNS, TO_TARGET
 
 _GRID_MEASURES = ("modelled_s", "time_to_target_s", "accuracy", "energy_j", "bytes", "idle_share")
 _MOST_TICKS = 8
+_FEW_ROWS = 7  # up to this many leave room for a second panel of bars
 _KEY_ROW_IN = 0.22
 _LEGEND_PT = 10
 
@@ -89,8 +90,10 @@ def _draw_comparison(arms: Sequence[Arm], study: Study, key_in: float, figure: F
     (learning,) = chart.panels(figure, right_in=_names_in(arms) + 2.6, bottom_in=0.65 + key_in)
     race.draw_accuracy(learning, arms, study.target)
     learning.set(title="Test accuracy", xlabel=chart.MODELLED_TIME)
-    spare_in = figure.get_figheight() - 0.35 - 1.6 * timeline.rows_height_in(len(arms))
-    (reach,) = chart.panels(figure, left_in=chart.WIDTH_IN - 2.5, bottom_in=max(0.4 + key_in, spare_in))
+    rows = 2 if len(arms) <= _FEW_ROWS else 1
+    reach, *total = chart.panels(figure, rows, left_in=chart.WIDTH_IN - 2.5, bottom_in=0.4 + key_in, gap_in=0.55)
+    for axes in total:
+        _draw_bars(axes, arms, study, "modelled_s", "Whole run, mean (s)")
     _draw_bars(reach, arms, study, "time_to_target_s", f"Modelled time to {(study.target or 0) * 100:g}% (s)")
     race.legend(figure, arms, _LEGEND_PT)
 
