@@ -14,6 +14,7 @@ from sidelink.report.chart import Chart
 from sidelink.report.history import Floats, History, points
 
 _FEW_POINTS = 12  # up to this many are marked on a curve
+_MARKER_PLACES = 200  # a marker can only stand on a point of its curve, and few rounds would crowd them together
 
 
 def curve(axes: Axes, x: Floats, y: Floats, colour: str, label: str | None = None, style: str = "-") -> None:
@@ -49,7 +50,7 @@ def over_seeds(
     if not runs:
         return
     at = np.unique(np.concatenate([spent for spent, _ in runs]))
-    at = at[points(at)]
+    at = np.union1d(at[points(at)], np.linspace(at[0], at[-1], _MARKER_PLACES))
     table = np.array([np.interp(at, spent, values) for spent, values in runs])
     axes.plot(at, np.median(table, axis=0), color=colour, label=label, **look)
     if band and len(runs) > 1:

@@ -89,7 +89,8 @@ def _look(place: int) -> dict[str, Any]:
     return {
         "colour": colour(place),
         "linestyle": _DASHES[place % len(_DASHES)],
-        "marker": _MARKERS[place % len(_MARKERS)],
+        "marker": _MARKERS[(place + 3 * (place // len(_COLOURS))) % len(_MARKERS)],
+        "zorder": 2 + (place % len(_DASHES)) / 10,  # solid lines lowest, where they show through the others' gaps
         "markersize": 1.5 + 2.2 * matplotlib.rcParams["lines.linewidth"],
         "markeredgewidth": 0.5,
         "markeredgecolor": "white",

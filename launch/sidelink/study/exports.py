@@ -40,7 +40,8 @@ def markdown(study: Study) -> str:
 def latex(study: Study) -> str:
     lines = [r"% Needs \usepackage{booktabs}.", *(f"% {_one_line(line)}" for line in tables.warnings(study))]
     for grid in _grids(study):
-        header, *rows = (" & ".join(map(_for_latex, row)) + r" \\" for row in (grid.header, *grid.rows))
+        headings = [heading.replace(" (", "\n(") for heading in grid.header]
+        header, *rows = (" & ".join(map(_stacked, row)) + r" \\" for row in (headings, *grid.rows))
         alignment = "l" + "".join("r" if right else "l" for right in _right_aligned(grid))
         lines += [
             "",
@@ -74,6 +75,12 @@ def _one_line(cell: str) -> str:
 def _for_markdown(cell: str) -> str:
     """Backslashes keep a label from becoming markup, a link or HTML."""
     return re.sub(r"[\\`*|<&$~]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[]|(?<=!)\[", r"\\\g<0>", _one_line(cell))
+
+
+def _stacked(cell: str) -> str:
+    """Spreads and units go on a second line, so that the table fits a page."""
+    lines = [_for_latex(line) for line in cell.split("\n")]
+    return lines[0] if len(lines) == 1 else r"\begin{tabular}[t]{@{}r@{}}" + r"\\".join(lines) + r"\end{tabular}"
 
 
 def _for_latex(cell: str) -> str:
