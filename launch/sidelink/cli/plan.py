@@ -1,6 +1,7 @@
 """`sidelink plan`: the D2D plan and its predicted gain, without running."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from sidelink.cli.common import JsonOption, ScenarioArg, SetOption, console, print_json
@@ -9,6 +10,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
     from sidelink_server.planning.plan import Plan
+    from sidelink_shared.config.scenario import Scenario
 
 MOST_ROWS = 20
 
@@ -16,9 +18,11 @@ MOST_ROWS = 20
 def plan(scenario: ScenarioArg = "default", settings: SetOption = None, json: JsonOption = False) -> None:
     """Show the plan and its predicted gain, without running."""
     from sidelink import planning
+    from sidelink.scenarios import load
     from sidelink_shared.config.scenario_file import parse_settings
 
-    result = planning.plan(scenario, overrides=parse_settings(settings or []))
+    loaded = load(scenario, parse_settings(settings or []))
+    result = planning.plan(loaded)
     if json:
         print_json(_as_json(result))
         return
@@ -27,13 +31,14 @@ def plan(scenario: ScenarioArg = "default", settings: SetOption = None, json: Js
         out.print(table, "")
     if max(len(result.held), len(result.moves)) > MOST_ROWS:
         out.print("--json lists every device and move.\n")
-    out.print(_summary(result))
+    out.print("\n".join([*_summary(result, loaded), *result.unused]), markup=False, soft_wrap=True)
 
 
 def _as_json(result: "Plan") -> dict[str, Any]:
     moves = [{"from": m.sender, "to": m.receiver, "samples": m.samples, "by_label": m.by_label} for m in result.moves]
     figures = ("modelled_s", "baseline_s", "bound_s", "gap", "transfer_s", "solve_s", "samples_moved")
-    return {"moves": moves} | {key: getattr(result, key) for key in (*figures, "held", "round_s", "edge_flops_per_s")}
+    others = ("held", "round_s", "edge_flops_per_s", "exact", "rested", "unused")
+    return {"moves": moves} | {key: getattr(result, key) for key in (*figures, *others)}
 
 
 def _table(headers: list[str], rows: list[list[str]], names: int, kept: str) -> "Table":
@@ -69,13 +74,23 @@ def _moves(result: "Plan") -> "Table | None":
     return _table(["from", "to", "samples"], rows, 2, "largest") if rows else None
 
 
-def _summary(result: "Plan") -> str:
-    gain = result.baseline_s / result.modelled_s if result.modelled_s else 1.0
-    verdict = f"{gain:.3f} times faster" if gain >= 1 else f"{1 / gain:.3f} times slower"
+def _summary(result: "Plan", scenario: "Scenario") -> Iterator[str]:
     moved = result.samples_moved / max(1, sum(result.held.values()))
-    return (
-        f"moved       {result.samples_moved:,} samples ({moved:.0%}) in {result.transfer_s:.4g} s\n"
-        f"modelled    {result.modelled_s:.6g} s, {verdict} than {result.baseline_s:.6g} s with no offloading\n"
-        f"LP bound    {result.bound_s:.6g} s; the plan is {result.gap:.3%} above it\n"
-        f"solved in   {result.solve_s:.3f} s"
-    )
+    yield f"moved       {result.samples_moved:,} samples ({moved:.0%}) in {result.transfer_s:.4g} s"
+    if result.rested:
+        kept = sum(result.held[name] for name in result.rested)
+        yield f"rested      {len(result.rested):,} devices: nobody trains on their {kept:,} private samples for now"
+    if result.exact:
+        gain = result.baseline_s / result.modelled_s if result.modelled_s else 1.0
+        verdict = f"{gain:.3f} times faster" if gain >= 1 else f"{1 / gain:.3f} times slower"
+        yield f"modelled    {result.modelled_s:.6g} s, {verdict} than {result.baseline_s:.6g} s with no offloading"
+        if not scenario.steady:
+            yield f"            with seed {scenario.seed}, if the run keeps this plan"
+    else:
+        rounds = scenario.training.rounds
+        now_s, before_s = (result.modelled_s - result.transfer_s) / rounds, result.baseline_s / rounds
+        yield f"estimated   {now_s:.3g} s a round, against {before_s:.3g} s with no offloading"
+        yield "            only a run can tell this scenario's whole time; `sidelink compare` measures the gain"
+    if result.bound_s and result.exact:
+        yield f"LP bound    {result.bound_s:.6g} s; the plan is {result.gap:.3%} above it"
+    yield f"solved in   {result.solve_s:.3f} s"

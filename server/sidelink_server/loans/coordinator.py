@@ -10,9 +10,10 @@ from sidelink_server.loans import estimates, replanning, transfers
 from sidelink_server.loans.ledger import Ledger
 from sidelink_server.loans.link_probe import LinkProbe
 from sidelink_server.loans.replanning import CoordinatorState
-from sidelink_server.planning.forecast import forecast_s
+from sidelink_server.planning import resting
+from sidelink_server.planning.forecast import forecast
 from sidelink_server.planning.plan import Plan, PlanningProblem
-from sidelink_server.planning.planner import make_plan
+from sidelink_server.planning.planner import better_plan, make_plan
 from sidelink_server.record.holdings import write_holdings
 from sidelink_server.record.recorder import Recorder
 from sidelink_server.record.rows import Transfers
@@ -24,7 +25,7 @@ from sidelink_shared.offload.steps import steps_per_pass
 from sidelink_shared.system import clock, host
 from sidelink_shared.transport.orders import Assign, Assigned
 
-_WORTHWHILE = 0.02  # of the time left: a smaller gain is within the noise of the estimates
+_MOST_TIMELINES = 5_000  # laid out for `planned_s`, which must cost a run little
 _EXCHANGE_S = 0.0005  # roughly what a message and its reply cost the host
 
 
@@ -52,13 +53,17 @@ class Coordinator:
         if not stale and not self._world.always_online:
             self._recall(first_round, at_s + account.modelled_s)
             stale = bool(self._membership.changed)
+        if not stale and self.state.rested and not resting.allowed(self.job.scenario, first_round):
+            self._recorder.event("devices_woken", None, "half of the rounds have passed, so no device rests any more")
+            self.state.rested = set()
+            self._assign(first_round)
         if not stale and self._replans:
             stale = self._reconsider(first_round, at_s, account, at_edge)
         while stale:
             self._forget(self._membership.take_changes())
             problem = self._problem(first_round, at_s + account.modelled_s)
             plan = make_plan(problem)
-            self._announce(plan)
+            self._announce(problem, plan)
             stale = self._adopt(problem, plan, account)
         self._drifted = False
         self._recorder.totals.plan_s += clock.now() - began - (account.measured_s - sending_s)
@@ -135,16 +140,12 @@ class Coordinator:
         if not (self._drifted or newcomers):
             return False
         problem = self._problem(first_round, at_s)
-        plan = make_plan(problem)
-        if newcomers and set(plan.moves) != set(problem.delivered):
-            reason = "devices have come online"
-        else:
-            staying_s = forecast_s(problem, problem.delivered, self.state.shares, {n: at_edge(n) for n in self.members})
-            if plan.modelled_s > (1 - _WORTHWHILE) * staying_s:
-                return False
-            gain = f"{plan.modelled_s:.4g} s for the rounds left, against {staying_s:.4g} s"
-            reason = f"speeds have changed; the new plan takes {gain}"
-        self._recorder.event("replanned", None, reason)
+        blocks = {name: at_edge(name) for name in self.members}
+        if not (found := better_plan(problem, self.state.shares, self.state.rested, blocks)):
+            return False
+        plan, gain = found
+        cause = "devices have come online" if newcomers else "speeds have changed"
+        self._recorder.event("replanned", None, f"{cause}; the new plan should save {gain:.0%} of the time left")
         return self._adopt(problem, plan, account)
 
     def _forget(self, changed: set[str]) -> None:
@@ -160,15 +161,17 @@ class Coordinator:
             estimate.planned = (estimate.cpu.slowness, estimate.uplink.slowness)
         believed = tuple(replanning.as_believed(state, profile, self._membership.nodes) for profile in profiles)
         offline = self._offline(at_s)
-        state.unplanned = set(offline)
-        return PlanningProblem(self.job, believed, first_round, self._ledger().moves(), offline, at_s)
+        state.unplanned = state.unplanned & offline if state.held else set(offline)
+        moves = self._ledger().moves()
+        return PlanningProblem(self.job, believed, first_round, moves, offline, at_s, self._world.specs)
 
-    def _announce(self, plan: Plan) -> None:
+    def _announce(self, problem: PlanningProblem, plan: Plan) -> None:
         totals, scenario = self._recorder.totals, self.job.scenario
         if totals.planned_s is not None:
             self._recorder.event("replanned", None, f"planned again for {len(plan.held)} devices")
             return
-        totals.planned_s, totals.unused = plan.modelled_s, list(plan.unused)
+        totals.planned_s = forecast(problem, plan, _MOST_TIMELINES, baseline=False).modelled_s
+        totals.unused = list(plan.unused)
         if scenario.runtime.clock != "emulated" or not self._membership.links.local:
             return
         steps, known = scenario.training.local_steps, self._membership.known
@@ -197,9 +200,25 @@ class Coordinator:
         ledger.end_loans_of(membership.changed)
         state.loans = list(ledger.entries.values())
         self.state = replanning.after_failed_links(state, [(move.sender, move.receiver) for move, _ in failed])
+        self._rest(plan)
         self._assign(problem.first_round)
         membership.refresh()
         return bool(failed or membership.changed)
+
+    def _rest(self, plan: Plan) -> None:
+        """Only those rest whose loans have all arrived."""
+        lent, known = self._ledger().lent(), self._membership.known
+        kept = {name: known[name].profile.samples - len(lent.get(name, ())) for name in plan.rested}
+        rested = {name for name, samples in kept.items() if samples == plan.held[name]}
+        if rested - self.state.rested:
+            samples = sum(kept[name] for name in rested)
+            self._recorder.event(
+                "devices_rested",
+                None,
+                f"{len(rested)} devices have lent all but {samples:,} private samples, and are not drawn until round "
+                f"{self.job.scenario.training.rounds // 2 + 1}, so nobody trains on those: {', '.join(sorted(rested))}",
+            )
+        self.state.rested = rested
 
     def _assign(self, first_round: int) -> None:
         """Tell each device whose part of the ledger has changed."""
@@ -220,7 +239,7 @@ class Coordinator:
         self.members = {
             name: Member(membership.known[name].profile, len(answer.rows), len(answer.movable), _layout(answer))
             for name, answer in self.assigned.items()
-        }
+        } | {name: Member(membership.known[name].profile, 0) for name in state.rested & self.assigned.keys()}
         write_holdings(self._recorder.folder, self.job, first_round, membership.known, self.assigned)
 
 

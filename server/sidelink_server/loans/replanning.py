@@ -10,7 +10,7 @@ from sidelink_shared.config.job import Job
 from sidelink_shared.system.profile import Profile
 
 _DRIFT = 0.1  # of a round: a smaller change in one device's time is not worth a new plan
-_NEWCOMERS = 0.2  # of the fleet: fewer devices that no plan has counted on are not worth one either
+_NEWCOMERS = 0.2  # of the devices that can be drawn: fewer that no plan has counted on are not worth one either
 
 
 class CoordinatorState(BaseModel):
@@ -24,7 +24,8 @@ class CoordinatorState(BaseModel):
     estimates: dict[str, Estimate] = {}
     without_edge: set[str] = set()
     broken_links: dict[str, set[str]] = {}
-    unplanned: set[str] = set()  # offline when the plan was made, or since relieved of what they had borrowed
+    unplanned: set[str] = set()  # offline whenever a plan was made, or at either end of a loan that was recalled
+    rested: set[str] = set()  # not drawn, though they hold a few private samples
 
 
 def after_joins_and_leaves(state: CoordinatorState, names: Collection[str]) -> CoordinatorState:
@@ -36,6 +37,7 @@ def after_joins_and_leaves(state: CoordinatorState, names: Collection[str]) -> C
             "estimates": {name: estimate for name, estimate in state.estimates.items() if name not in gone},
             "broken_links": {owner: ends - gone for owner, ends in state.broken_links.items() if owner not in gone},
             "without_edge": state.without_edge - gone,
+            "rested": state.rested - gone - _owners(state, gone),
         }
     )
 
@@ -50,7 +52,13 @@ def after_failed_links(state: CoordinatorState, links: Iterable[tuple[str, str]]
 def after_long_absences(state: CoordinatorState, names: Collection[str]) -> CoordinatorState:
     """What these devices borrowed returns to its owners. What they lent stays where it can still be trained on."""
     loans = [loan for loan in state.loans if loan.borrower not in names]
-    return state.model_copy(update={"loans": loans, "unplanned": state.unplanned | set(names)})
+    owners = _owners(state, names)
+    changes = {"loans": loans, "unplanned": state.unplanned | owners | set(names), "rested": state.rested - owners}
+    return state.model_copy(update=changes)
+
+
+def _owners(state: CoordinatorState, borrowers: Collection[str]) -> set[str]:
+    return {loan.owner for loan in state.loans if loan.borrower in borrowers}
 
 
 def as_believed(state: CoordinatorState, profile: Profile, present: Iterable[str]) -> Profile:
@@ -81,4 +89,6 @@ def has_drifted(state: CoordinatorState, job: Job, profile: Profile) -> bool:
 
 
 def has_newcomers(state: CoordinatorState, offline: Collection[str]) -> bool:
-    return bool(state.unplanned) and len(state.unplanned.difference(offline)) >= _NEWCOMERS * len(state.held)
+    """Devices that hold nothing are never drawn, so a few newcomers can make up much of a cohort."""
+    drawn = {name for name, held in state.held.items() if held}.difference(offline, state.rested)
+    return len(state.unplanned.difference(offline)) >= max(1, _NEWCOMERS * len(drawn))

@@ -8,15 +8,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sidelink_server.planning.forecast import holdings
 from sidelink_server.planning.plan import Floats, Ints, Move, PlanningProblem
+from sidelink_server.planning.round_times import holdings
 from sidelink_shared import seeds
 
-MOST_SWAPS = 4_000  # offers made for mixing's sake; the solver's time grows faster than their number
+MOST_SWAPS = 4_000  # candidates made for mixing's sake; the solver's time grows faster than their number
 LEAST_CAPACITY = 2  # samples; a link that cannot carry one each way in time is no use for a swap
 
 Link = tuple[int, int]
-Offer = tuple[int, int, int]  # sender, receiver, label
+Candidate = tuple[int, int, int]  # sender, receiver, label
 
 
 @dataclass(frozen=True)
@@ -28,23 +28,23 @@ class Labels:
     fair: Floats  # what each device would hold if its labels were the fleet's
 
     @classmethod
-    def of(cls, question: PlanningProblem, balanced: tuple[Move, ...]) -> Self:
-        own, lendable = np.zeros((2, len(question.profiles), question.job.shape.labels + 1), np.int64)
-        for device, profile in enumerate(question.profiles):
+    def of(cls, problem: PlanningProblem, balanced: tuple[Move, ...]) -> Self:
+        own, lendable = np.zeros((2, len(problem.profiles), problem.job.shape.labels + 1), np.int64)
+        for device, profile in enumerate(problem.profiles):
             if profile.label_counts is None or profile.lendable_counts is None:
                 own[device, -1], lendable[device, -1] = profile.samples, profile.samples - profile.private
             else:
                 own[device, :-1], lendable[device, :-1] = profile.label_counts, profile.lendable_counts
-        known = holdings(question, balanced).held
+        known = holdings(problem, balanced).held
         for move in balanced:
-            known[question.positions[move.receiver]] -= move.samples * bool(own[question.positions[move.sender], -1])
-        known *= [profile.label_counts is not None for profile in question.profiles]
+            known[problem.positions[move.receiver]] -= move.samples * bool(own[problem.positions[move.sender], -1])
+        known *= [profile.label_counts is not None for profile in problem.profiles]
         fleet = np.append(own[:, :-1].sum(axis=0), 0)
         return cls(own, lendable, np.outer(known, fleet / max(1, fleet.sum())))
 
 
 @dataclass(frozen=True)
-class Offers:
+class Candidates:
     sender: Ints
     receiver: Ints
     label: Ints
@@ -52,24 +52,26 @@ class Offers:
     delivered: NDArray[np.bool_]  # already there, so it takes no time
 
 
-def offers(question: PlanningProblem, labels: Labels, balanced: tuple[Move, ...], capacity: Floats) -> Offers:
+def candidates_for(
+    problem: PlanningProblem, labels: Labels, balanced: tuple[Move, ...], capacity: Floats
+) -> Candidates:
     """What is delivered, one way to label the balanced plan, and swaps. `capacity` is each link's, in samples."""
-    position, unknown = question.positions, question.job.shape.labels
-    delivered: dict[Offer, int] = {}
-    for move in question.delivered:
+    position, unknown = problem.positions, problem.job.shape.labels
+    delivered: dict[Candidate, int] = {}
+    for move in problem.delivered:
         counts = enumerate(move.by_label) if move.by_label else [(unknown, move.samples)]
         delivered |= {(position[move.sender], position[move.receiver], label): n for label, n in counts if n}
     loans = {(position[move.sender], position[move.receiver]): move.samples for move in balanced}
-    new = {offer: labels.lendable[offer[0], offer[2]] for offer in _swaps(question, labels, capacity)}
+    new = {candidate: labels.lendable[candidate[0], candidate[2]] for candidate in _swaps(problem, labels, capacity)}
     for sender, receiver, label in _labelled(loans, delivered, labels):
         new[sender, receiver, label] = loans[sender, receiver] if label == unknown else labels.lendable[sender, label]
-    rows = [(*offer, most, kind is delivered) for kind in (delivered, new) for offer, most in kind.items()]
+    rows = [(*candidate, most, kind is delivered) for kind in (delivered, new) for candidate, most in kind.items()]
     table = np.array(rows, np.int64).reshape(-1, 5).T
-    return Offers(table[0], table[1], table[2], table[3], table[4] > 0)
+    return Candidates(table[0], table[1], table[2], table[3], table[4] > 0)
 
 
-def _labelled(loans: dict[Link, int], delivered: dict[Offer, int], labels: Labels) -> Iterator[Offer]:
-    """Offers that can carry what `loans` add to the delivered samples, so that a plan always exists."""
+def _labelled(loans: dict[Link, int], delivered: dict[Candidate, int], labels: Labels) -> Iterator[Candidate]:
+    """Candidates that can carry what `loans` add to the delivered samples, so that a plan always exists."""
     lacking, left, surplus = Counter(loans), labels.lendable.copy(), labels.own - labels.fair
 
     def lend(sender: int, receiver: int, label: int, most: int) -> None:
@@ -78,8 +80,8 @@ def _labelled(loans: dict[Link, int], delivered: dict[Offer, int], labels: Label
         left[sender, label] -= count
         surplus[[sender, receiver], label] += [-count, count]
 
-    for offer, count in delivered.items():
-        lend(*offer, count)
+    for candidate, count in delivered.items():
+        lend(*candidate, count)
     for sender, receiver in loans:
         for label in np.argsort(surplus[receiver] - surplus[sender]).tolist():
             if lacking[sender, receiver] and left[sender, label]:
@@ -87,12 +89,12 @@ def _labelled(loans: dict[Link, int], delivered: dict[Offer, int], labels: Label
                 yield sender, receiver, label
 
 
-def _swaps(question: PlanningProblem, labels: Labels, capacity: Floats) -> Iterator[Offer]:
-    """Offers from those with too much of a label to those with too little.
+def _swaps(problem: PlanningProblem, labels: Labels, capacity: Floats) -> Iterator[Candidate]:
+    """Candidates from those with too much of a label to those with too little.
 
     Where there would be too many, each device keeps a few, drawn so as to favour large surpluses and fast links.
     """
-    rng = seeds.stream(question.job.scenario.seed, "swaps")
+    rng = seeds.stream(problem.job.scenario.seed, "swaps")
     surplus = (labels.own - labels.fair)[:, :-1]
     spare = np.minimum(surplus, labels.lendable[:, :-1])
     quota = MOST_SWAPS / max(1, (surplus < 0).any(axis=0).sum())

@@ -34,15 +34,15 @@ class Staircase:
         return Staircase(transfer_s[corners], round_s[corners])
 
 
-def best_loans(network: Network, pace: AffineCost, cuts: list[Cut]) -> Ints:
+def best_loans(network: Network, cost: AffineCost, cuts: list[Cut]) -> Ints:
     """The samples to lend on each link. It starts from `cuts`, and adds to them those it finds."""
-    staying_s = pace.slowest_s(network.own)
-    stairs = Staircase(np.zeros(1), np.array([min(pace.level_s(network.own.sum()), staying_s)]))
+    staying_s = cost.slowest_s(network.own)
+    stairs = Staircase(np.zeros(1), np.array([min(cost.level_s(network.own.sum()), staying_s)]))
     unused = list(cuts)
     tries = 0
     while True:
         while unused:
-            stairs = stairs.above(_staircase(unused.pop(), network, pace, stairs.round_s[-1], staying_s))
+            stairs = stairs.above(_staircase(unused.pop(), network, cost, stairs.round_s[-1], staying_s))
         totals_s = network.rounds * stairs.round_s + stairs.transfer_s + network.latency_s * (stairs.transfer_s > 0)
         best = totals_s.argmin()
         round_s, transfer_s = stairs.round_s[best], stairs.transfer_s[best]
@@ -50,7 +50,7 @@ def best_loans(network: Network, pace: AffineCost, cuts: list[Cut]) -> Ints:
             gain_s = network.rounds * staying_s - totals_s[best]
             extra_s = max(0, min(TOLERANCE * totals_s[best], gain_s / 2)) / 2
             round_s, transfer_s = round_s + extra_s / network.rounds, transfer_s + extra_s * (transfer_s > 0)
-        found = _fit(network, pace.whole(round_s), network.room(transfer_s).astype(np.int64))
+        found = _fit(network, cost.integer_room(round_s), network.room(transfer_s).astype(np.int64))
         if not isinstance(found, Cut):
             return found
         cuts.append(found)
@@ -77,28 +77,28 @@ def _one_way(network: Network, loans: Ints) -> Ints:
     return np.maximum(loans - matrix[network.receiver, network.sender], 0)
 
 
-def _staircase(cut: Cut, network: Network, pace: AffineCost, least_s: float, most_s: float) -> Staircase:
+def _staircase(cut: Cut, network: Network, cost: AffineCost, least_s: float, most_s: float) -> Staircase:
     """The cut's corners, for rounds between those two times."""
-    rounds_s, held = _steps(pace[cut.devices], cut.device_weights, least_s, most_s, cut.need)
+    rounds_s, held = _steps(cost[cut.devices], cut.device_weights, least_s, most_s, cut.need)
     links = AffineCost(np.zeros_like(cut.link_rates), 1 / cut.link_rates)
     transfers_s, sent = _steps(links, cut.link_weights, 0.0, network.rounds * (most_s - least_s), cut.need - held[0])
     return Staircase(transfers_s, np.append(rounds_s, most_s)[np.searchsorted(held, cut.need - sent)])
 
 
-def _steps(pace: AffineCost, weights: Ints, first_s: float, last_s: float, enough: int) -> tuple[Floats, Ints]:
+def _steps(cost: AffineCost, weights: Ints, first_s: float, last_s: float, enough: int) -> tuple[Floats, Ints]:
     """The times from `first_s` at which the weighted room grows, and the room then, until `enough` or `last_s`."""
-    before = pace.whole(first_s)
+    before = cost.integer_room(first_s)
     lacking = enough - weights @ before
     if lacking <= 0 or not len(weights):
         return np.array([first_s]), np.array([weights @ before])
-    span_s = lacking / (weights / pace.each_s).sum()
+    span_s = lacking / (weights / cost.each_s).sum()
     while True:
         span_s *= 2
-        gained = np.minimum(pace.whole(min(first_s + span_s, last_s)) - before, lacking)
+        gained = np.minimum(cost.integer_room(min(first_s + span_s, last_s)) - before, lacking)
         if weights @ gained >= lacking or first_s + span_s >= last_s:
             break
     which = np.repeat(np.arange(len(gained)), gained)
     samples = before[which] + 1 + np.arange(len(which)) - (np.cumsum(gained) - gained)[which]
-    times_s = pace.start_s[which] + pace.each_s[which] * samples
+    times_s = cost.start_s[which] + cost.each_s[which] * samples
     order = np.argsort(times_s)
     return np.append(first_s, times_s[order]), np.cumsum(np.append(weights @ before, weights[which[order]]))

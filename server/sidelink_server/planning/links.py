@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sidelink_server.planning.plan import Floats, Move, PlanningProblem
+from sidelink_server.planning.plan import NEVER_S, Floats, Move, PlanningProblem
 from sidelink_shared.config.job import Job
 from sidelink_shared.config.scenario import D2D
 from sidelink_shared.system import channel
@@ -54,9 +54,9 @@ def _allowed_pairs(d2d: D2D, distance_m: Floats) -> NDArray[np.bool_]:
     return allowed if d2d.range_m is None else allowed & (distance_m <= d2d.range_m)
 
 
-def undelivered(question: PlanningProblem, moves: Iterable[Move]) -> dict[tuple[str, str], int]:
+def undelivered(problem: PlanningProblem, moves: Iterable[Move]) -> dict[tuple[str, str], int]:
     """The samples that must still travel, by sender and receiver: the increase on each link, label by label."""
-    delivered = {(move.sender, move.receiver): move for move in question.delivered}
+    delivered = {(move.sender, move.receiver): move for move in problem.delivered}
     increases = {(m.sender, m.receiver): _increase(delivered.get((m.sender, m.receiver)), m) for m in moves}
     return {link: samples for link, samples in increases.items() if samples > 0}
 
@@ -69,14 +69,15 @@ def _increase(old: Move | None, new: Move) -> int:
     return sum(max(0, wanted - there) for wanted, there in zip(new.by_label, old.by_label, strict=True))
 
 
-def transfer_s(question: PlanningProblem, bps: Floats, moves: Iterable[Move]) -> float:
-    """All pairs send at once, and a pair's two directions add. Latency is paid once, if anything is sent."""
-    position = question.positions
-    pair_s: defaultdict[frozenset[str], float] = defaultdict(float)
-    for (sender, receiver), samples in undelivered(question, moves).items():
+def transfer_s(problem: PlanningProblem, bps: Floats, moves: Iterable[Move]) -> float:
+    """The busiest link's time, or with `d2d.shared_radio` the busiest radio's. Latency is paid once."""
+    position, shared = problem.positions, problem.job.scenario.d2d.shared_radio
+    busy_s: defaultdict[object, float] = defaultdict(float)
+    for (sender, receiver), samples in undelivered(problem, moves).items():
         link_bps = float(bps[position[sender], position[receiver]])
-        pair_s[frozenset((sender, receiver))] += samples * question.job.sample_bits / link_bps
-    return max(pair_s.values()) + question.job.scenario.world.latency_s if pair_s else 0.0
+        for carrier in (sender, receiver) if shared else (frozenset((sender, receiver)),):
+            busy_s[carrier] += samples * problem.job.sample_bits / link_bps
+    return max(busy_s.values()) + problem.job.scenario.world.latency_s if busy_s else 0.0
 
 
 class Turn(NamedTuple):
@@ -87,15 +88,35 @@ class Turn(NamedTuple):
     power_w: float
 
 
-def turns(question: PlanningProblem, moves: Sequence[Move]) -> list[Turn]:
-    """The two directions of a link take turns, and it fades as one."""
-    job, profiles = question.job, question.profiles
-    network, free_at, found = links(job, profiles), dict[tuple[int, ...], float](), []
+def turns(problem: PlanningProblem, moves: Sequence[Move]) -> list[Turn]:
+    """The two directions of a link take turns, and it fades as one.
+
+    With `d2d.shared_radio`, a device divides its radio's time among the links that carry something to or from it, in
+    proportion to what each needs. A link runs at the smaller of its two ends' shares, and so does its mean power.
+    """
+    job, profiles = problem.job, problem.profiles
+    network, spans = links(job, profiles), []
+    link_s, radio_s = defaultdict[tuple[int, ...], float](float), defaultdict[int, float](float)
     for move in moves:
-        sender, receiver = question.positions[move.sender], question.positions[move.receiver]
+        sender, receiver = problem.positions[move.sender], problem.positions[move.receiver]
         pair = tuple(sorted((profiles[sender].index, profiles[receiver].index)))
         link = channel.radio_link(job.scenario, float(network.bps[sender, receiver]), network.band_hz, *pair)
-        start_s = free_at.get(pair, 0.0)
-        free_at[pair] = start_s + link.sending_s(job.sample_bits * move.samples, question.start_s + start_s)
-        found.append(Turn(start_s, free_at[pair] + job.scenario.world.latency_s, profiles[sender].tx_power_w))
+        start_s = link_s[pair]
+        link_s[pair] += link.sending_s(job.sample_bits * move.samples, problem.start_s + start_s)
+        spans.append((pair, start_s, link_s[pair], profiles[sender].tx_power_w))
+        for end in pair:
+            radio_s[end] += link_s[pair] - start_s
+    found = []
+    for pair, start_s, end_s, power_w in spans:
+        share = link_s[pair] / max(radio_s[end] for end in pair) if job.scenario.d2d.shared_radio and end_s else 1.0
+        found.append(Turn(start_s / share, end_s / share + job.scenario.world.latency_s, power_w * share))
     return found
+
+
+def usable_bps(problem: PlanningProblem) -> Floats:
+    """The rates of the links that can carry a sample now."""
+    bps = links(problem.job, problem.profiles).bps
+    offline = [problem.positions[name] for name in problem.offline & problem.positions.keys()]
+    bps[offline] = bps[:, offline] = 0
+    bps[bps * NEVER_S < problem.job.sample_bits] = 0
+    return bps

@@ -25,7 +25,7 @@ class AffineCost:
         """How many samples each can take in that time, in fractions."""
         return np.clip((seconds * NUDGE - self.start_s) / self.each_s, 0, MANY)
 
-    def whole(self, seconds: float) -> Ints:
+    def integer_room(self, seconds: float) -> Ints:
         return self.room(seconds).astype(np.int64)
 
     def slowest_s(self, samples: Ints) -> float:
@@ -53,19 +53,17 @@ class Network:
     latency_s: float
 
     @classmethod
-    def of(cls, question: PlanningProblem, bps: Floats) -> Self:
-        own = question.each("samples").astype(np.int64)
-        lendable = own - question.each("private").astype(np.int64)
+    def of(cls, problem: PlanningProblem, bps: Floats, rounds: int) -> Self:
+        own = problem.each("samples").astype(np.int64)
+        lendable = own - problem.each("private").astype(np.int64)
         delivered = np.zeros(bps.shape, np.int64)
-        for move in question.delivered:
-            delivered[question.positions[move.sender], question.positions[move.receiver]] = move.samples
+        for move in problem.delivered:
+            delivered[problem.positions[move.sender], problem.positions[move.receiver]] = move.samples
         used = ((bps > 0) & (lendable > 0)[:, None]) | (delivered > 0)
         sender, receiver = np.nonzero(used)
-        rate, latency_s = bps[used] / question.job.sample_bits, question.job.scenario.world.latency_s
-        budget = question.budget
-        return cls(
-            own, lendable, sender.copy(), receiver.copy(), rate, delivered[used], budget, question.rounds, latency_s
-        )
+        rate, latency_s = bps[used] / problem.job.sample_bits, problem.job.scenario.world.latency_s
+        budget = problem.budget
+        return cls(own, lendable, sender.copy(), receiver.copy(), rate, delivered[used], budget, rounds, latency_s)
 
     def room(self, transfer_s: float) -> Floats:
         """How many samples may stand on each link after a transfer of that length, in fractions."""
@@ -75,8 +73,8 @@ class Network:
         change = np.bincount(self.receiver, loans, len(self.own)) - np.bincount(self.sender, loans, len(self.own))
         return self.own + change.astype(np.int64)
 
-    def moves(self, question: PlanningProblem, loans: Ints) -> tuple[Move, ...]:
-        names, used = list(question.positions), np.flatnonzero(loans)
+    def moves(self, problem: PlanningProblem, loans: Ints) -> tuple[Move, ...]:
+        names, used = list(problem.positions), np.flatnonzero(loans)
         rows = np.column_stack([self.sender[used], self.receiver[used], loans[used]]).tolist()
         return tuple(Move(names[sender], names[receiver], samples) for sender, receiver, samples in rows)
 

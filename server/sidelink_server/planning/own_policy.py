@@ -31,22 +31,22 @@ class D2DProblem:
 D2DPolicy = Callable[[D2DProblem, np.random.Generator], Iterable[Move]]
 
 
-def ask(question: PlanningProblem, bps: Floats, pace: AffineCost) -> tuple[Move, ...]:
+def ask(problem: PlanningProblem, bps: Floats, cost: AffineCost) -> tuple[Move, ...]:
     """The moves of the scenario's own policy, checked."""
-    scenario = question.job.scenario
+    scenario = problem.job.scenario
     name = scenario.d2d.policy
     policy: D2DPolicy = plugins.load(name, "d2d.policy", scenario.python_path)
-    problem = D2DProblem(
-        devices=question.profiles,
-        overhead_s=pace.start_s.copy(),
-        sample_s=pace.each_s.copy(),
-        link_samples_per_s=bps / question.job.sample_bits,
-        rounds=question.rounds,
-        budget=question.budget,
-        delivered=question.delivered,
+    shown = D2DProblem(
+        devices=problem.profiles,
+        overhead_s=cost.start_s.copy(),
+        sample_s=cost.each_s.copy(),
+        link_samples_per_s=bps / problem.job.sample_bits,
+        rounds=problem.rounds,
+        budget=problem.budget,
+        delivered=problem.delivered,
     )
     try:
-        answer = policy(problem, seeds.stream(scenario.seed, "d2d", question.first_round))
+        answer = policy(shown, seeds.stream(scenario.seed, "d2d", problem.first_round))
         listed = list(answer) if isinstance(answer, Iterable) else None
     except (Exception, SystemExit) as error:
         raise InputError(f"d2d.policy: {name} failed: {type(error).__name__}: {error}") from error
@@ -54,7 +54,7 @@ def ask(question: PlanningProblem, bps: Floats, pace: AffineCost) -> tuple[Move,
         if listed is None:
             raise BadPlan(f"it should return a list of Move, not {answer!r:.100}")
         moves = tuple(move for move in map(_plain, listed) if move.samples or any(move.by_label or ()))
-        check(question, bps, moves)
+        check(problem, bps, moves)
     except BadPlan as fault:
         raise InputError(f"d2d.policy: {name}: {fault}") from None
     return moves

@@ -24,7 +24,7 @@ from sidelink_shared.errors import InputError
 from sidelink_shared.system import host
 
 FORMAT = 2
-_PACKAGES = ("sidelink", "flwr", "numpy", "scipy", "cvxpy", "grpcio", "torch")
+_PACKAGES = ("sidelink", "flwr", "numpy", "scipy", "highspy", "grpcio", "torch")
 _LOCK_WAIT_S = 3.0  # the processes of a killed run end within this
 _YOUNG_S = 2.0
 _RESULTS = ("[a-z]*.csv", "[a-z]*.json", "[a-z]*.npz", "scenario.toml", "holdings", "holdings/*.npz")

@@ -1,9 +1,6 @@
 """What a device tells the coordinator about itself. The planner knows nothing else."""
 
-from collections.abc import Sequence
-
 from sidelink_shared.config.fields import NonNegative, Positive, Section
-from sidelink_shared.config.job import Job
 
 
 class Profile(Section):
@@ -23,8 +20,3 @@ class Profile(Section):
     lendable_counts: tuple[int, ...] | None = None  # the same without the private samples
     d2d_bps: Positive | None = None  # replaces the modelled rate of every link from this device
     measured_d2d_bps: dict[str, float] | None = None  # by peer; where given, other peers have no link
-
-
-def broadcast_s(job: Job, profiles: Sequence[Profile]) -> float:
-    """One broadcast of the model, at the worst device's rate (Cai eq. 6 and 7), plus the link's latency."""
-    return job.download_bits / min(profile.downlink_bps for profile in profiles) + job.scenario.world.latency_s
