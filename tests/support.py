@@ -60,12 +60,13 @@ def local_weights(weights, x, y, steps, rate, l2):
 def numpy_run(data, held, scenario, combine=None):
     """Federated descent on the parity task, in float64. `held(round)` lists each device's rows."""
     x = data["x_train"].reshape(len(data["x_train"]), -1)
+    pixels = functools.lru_cache(64)(lambda rows: x[np.frombuffer(rows, np.int64)] / 255)
     y = np.where(data["y_train"] % 2 == 0, 1.0, -1.0)
     training, weights = scenario.training, np.zeros(x.shape[1])
     for round_ in range(1, training.rounds + 1):
         parts = [rows for rows in held(round_) if len(rows)]
         settings = (training.local_steps, training.learning_rate, scenario.model.l2)
-        trained = [local_weights(weights, x[rows] / 255, y[rows], *settings) for rows in parts]
+        trained = [local_weights(weights, pixels(np.int64(rows).tobytes()), y[rows], *settings) for rows in parts]
         if parts:
             mean = np.average(trained, axis=0, weights=[len(rows) for rows in parts])
             weights = combine(round_, weights, mean, trained) if combine else mean

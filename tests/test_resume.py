@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sidelink
-from live import Live, assert_each_sample_trained_once
+from live import Live, assert_each_sample_trained_once, wait_for
 from support import cli, small_scenario
 
 
@@ -118,7 +118,7 @@ def test_a_run_that_is_still_going_says_so_and_cannot_be_resumed(scenario, tmp_p
         live.launcher.kill()
         live.send("supervisor")
         live.finish()
-    assert live.run().summary["status"] == "interrupted"
+    wait_for(lambda: live.run().summary["status"] == "interrupted", "the last process to let go of the folder", 5)
 
 
 def test_a_run_whose_data_has_changed_cannot_be_resumed(small, blobs, tmp_path):

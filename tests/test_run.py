@@ -113,8 +113,8 @@ def test_the_emulated_clock_never_runs_ahead_of_the_model(run_real):
     assert all(row["measured_s"] > row["modelled_s"] / 4 for row in run.rounds)
 
 
-def test_a_host_that_cannot_keep_up_says_so(run_small):
-    run = run_small({"runtime.clock": "emulated", "runtime.speed": 1e6})
+def test_a_host_that_cannot_keep_up_says_so(run_real):
+    run = run_real({"runtime.clock": "emulated", "runtime.speed": 1e6})
     assert (run.events[0]["kind"], run.events[0]["round"]) == ("host_too_slow", 0)
     assert set(range(1, 7)) <= set(run.summary["late_rounds"])
 

@@ -37,6 +37,14 @@ class Device:
         with self._lock:
             return _HANDLERS[type(order)](self, order)
 
+    def plain_work(self, order: orders.Order) -> Work | None:
+        """What it will train on, if this order is for a whole round of plain SGD on the device alone."""
+        if not (isinstance(order, orders.Train) and self._assigned and self._host.learner.is_plain(order.config)):
+            return None
+        work, invitation = self._assigned[1], order.invitation
+        whole = invitation.limit_s is None and not invitation.turn
+        return work if whole and not len(work.movable) else None
+
     def _introduce(self, order: orders.Introduce) -> orders.Introduction:
         """The device starts, or starts again, with its own samples, no loans and no state."""
         host, own = self._host, self._shard.own

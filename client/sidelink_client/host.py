@@ -1,14 +1,16 @@
 """What the devices of one process have in common: the learning code, the edge policy and the network."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from sidelink_client.lending.peer import PeerService
 from sidelink_shared.config.job import Job
-from sidelink_shared.learning.descent import Learner
+from sidelink_shared.learning.descent import Descended, Learner
 from sidelink_shared.learning.payload import Payloads
 from sidelink_shared.offload.policies import load_policy
 from sidelink_shared.transport import chunks
 from sidelink_shared.transport.network import Network
+from sidelink_shared.transport.orders import Train
 
 
 class Host:
@@ -27,6 +29,8 @@ class Host:
         self.payloads = Payloads(scenario, learner.trained)
         self.policy = load_policy(scenario)
         self.caller = network.caller(chunks.max_message_bytes(job.shape) + 2 * learner.initial_weights.nbytes)
+        #: The outcome of an order's steps, if they have been taken already on a spare core.
+        self.foreseen: Callable[[Train], Descended | None] = lambda order: None
         self.edge_calls = ThreadPoolExecutor(len(names))
         self.peers = None if scenario.d2d.policy == "off" else PeerService(job, names, network)
         self.address = (advertised or self.peers.server.address) if self.peers else ""

@@ -13,7 +13,7 @@ from sidelink_shared.data.samples import Indices, Samples
 from sidelink_shared.learning.algorithms.base import LocalRound
 from sidelink_shared.learning.blocks import Blocks, gradient_s_per_sample
 from sidelink_shared.learning.descent import PROXIMAL_MU, Learner
-from sidelink_shared.offload.steps import blocks_of, steps_per_pass
+from sidelink_shared.offload.steps import blocks_of
 from sidelink_shared.offload.task import COMPONENTS
 from sidelink_shared.system import clock
 from sidelink_shared.transport import chunks, rpc
@@ -104,12 +104,12 @@ class EdgeService:
         device = self._devices[request.sources[0].device]
         batches = learner.batches(len(samples), "edge batches", device, request.round, request.turn)
         with np.errstate(all="ignore"):
-            if learner.is_plain(local):
-                weights, losses = learner.descend_plainly(weights, learner.hold(samples), batches, local)
+            if learner.is_plain(config):
+                done = learner.descend_plainly(weights, learner.hold(samples), len(samples), batches, request.round)
             else:
-                weights, losses = learner.descend(weights, (learner.gradient_of(samples, b) for b in batches), local)
-        loss = sum(losses[: steps_per_pass(self._job, len(samples))])
-        return TrainReply(weights=weights.tobytes(), loss=loss, effective_steps=local.effective_steps)
+                gradients = (learner.gradient_of(samples, batch) for batch in batches)
+                done = learner.descend(weights, gradients, len(samples), batches, local)
+        return TrainReply(weights=done.weights.tobytes(), loss=done.loss, effective_steps=done.effective_steps)
 
     def _holds(self, request: Holding) -> Holding:
         locker = self._lockers.get(request.device)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,6 +50,7 @@ class Server:
     links: DeviceLinks
     edge: EdgeTrainer | None
     after_round: Callable[[], object] = lambda: None
+    scorers: Executor | None = None  # threads that share the test set with the server's own
 
 
 def conduct(server: Server, folder: Path, patience_s: float, commanded_at: float) -> None:
@@ -77,7 +79,7 @@ class Experiment:
     def __init__(self, server: Server, membership: Membership, recorder: Recorder, saved: Saved) -> None:
         job, learner, scenario = server.job, server.learner, server.job.scenario
         self._server, self._membership, self._recorder, self._saved = server, membership, recorder, saved
-        self._scenario, self._scorer = scenario, Scorer(learner, server.test)
+        self._scenario, self._scorer = scenario, Scorer(learner, server.test, server.scorers)
         world, rule = FleetWorld(scenario, server.specs), build_rule(scenario)
         self._coordinator = Coordinator(job, membership, world, recorder, saved.coordinator)
         self._aggregator = aggregator = build_aggregator(scenario, learner.model.statistics, lambda: membership.nodes)

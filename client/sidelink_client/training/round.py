@@ -11,10 +11,10 @@ from sidelink_client.host import Host
 from sidelink_client.training.work import Work
 from sidelink_shared import seeds
 from sidelink_shared.learning.algorithms.base import Arrays, ClientAlgorithm, LocalRound
-from sidelink_shared.learning.descent import Batch, Gradient
+from sidelink_shared.learning.descent import Batch, Descended, Gradient
 from sidelink_shared.learning.models.base import Vector
 from sidelink_shared.learning.payload import part, size_bytes
-from sidelink_shared.offload.steps import EVERY_BLOCK, Offloader, samples_in, steps_per_pass
+from sidelink_shared.offload.steps import EVERY_BLOCK, Offloader, samples_in
 from sidelink_shared.system import clock
 from sidelink_shared.system.invitation import Invitation
 from sidelink_shared.system.timeline import charge_upload, lay_out, lay_out_block_upload
@@ -49,10 +49,12 @@ class Round:
             len(samples),
             learner.learning_rate(invitation.round),
             order.config,
-            part(order.arrays, _ALGORITHM),
-            part(state, _ALGORITHM),
         )
-        weights, loss, loss_samples = self._descend(start, local)
+        if state or len(order.arrays) > 1:
+            local.received, local.state = part(order.arrays, _ALGORITHM), part(state, _ALGORITHM)
+        began = clock.now()
+        weights, loss, loss_samples, local.effective_steps = self._descend(start, local)
+        self._working_s += clock.now() - began
         upload = self._upload(weights, local, state) if self._in_time(self._timeline.sends_at_s) else {}
         finished = bool(upload) and self._in_time(self._timeline.total_s)
         loss_rms = learner.loss_rms(start, samples) if finished and order.wants_loss_rms else math.nan
@@ -80,29 +82,24 @@ class Round:
     def _steps_begin(self) -> bool:
         return self._timeline.receive_s + self._timeline.latency_s < self._invitation.allowed_s
 
-    def _descend(self, weights: Vector, local: LocalRound) -> tuple[Vector, float, int]:
-        """The new weights, and the summed loss of the first pass (Cai eq. 2) with the samples that it covers."""
+    def _descend(self, weights: Vector, local: LocalRound) -> Descended:
         learner, work, invitation, steps = self._host.learner, self._work, self._invitation, self._steps
         if not (steps.ends_s and self._steps_begin()):
-            return weights, 0.0, 0
+            return Descended(weights)
+        if descended := self._host.foreseen(self._order):
+            return descended
         samples = work.kept(steps.handed_over)
         batches = learner.batches(len(samples), "batches", work.spec.index, invitation.round, invitation.turn)
         batches = batches[: steps.begun_by(invitation.allowed_s)]
-        began = clock.now()
         in_blocks = len(work.movable) and self._host.job.scenario.edge.task == "step"
-        if in_blocks or not learner.is_plain(local) or (self._on_host_clock and invitation.limit_s is not None):
-            gradients = (
-                learner.gradient_of(samples, batch) if steps.handed_over else partial(self._gradient, step, batch)
-                for step, batch in enumerate(batches)
-            )
-            weights, losses = learner.descend(weights, self._paced(gradients), local)
-        else:
+        if learner.is_plain(local.config) and not (in_blocks or (self._on_host_clock and invitation.limit_s)):
             held = learner.hold(samples) if steps.handed_over else work.held()
-            weights, losses = learner.descend_plainly(weights, held, batches, local)
-        self._working_s += clock.now() - began
-        first_pass = batches[: min(len(losses), steps_per_pass(self._host.job, len(samples)))]
-        covered = sum([len(samples if batch is None else batch) for batch in first_pass])
-        return weights, sum(losses[: len(first_pass)]), covered
+            return learner.descend_plainly(weights, held, len(samples), batches, invitation.round)
+        gradients = (
+            learner.gradient_of(samples, batch) if steps.handed_over else partial(self._gradient, step, batch)
+            for step, batch in enumerate(batches)
+        )
+        return learner.descend(weights, self._paced(gradients), len(samples), batches, local)
 
     def _paced(self, gradients: Iterator[Gradient]) -> Iterator[Gradient]:
         """Each step starts when the one before it ends in modelled time, so the edge is called when it would be."""

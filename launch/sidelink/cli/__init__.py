@@ -1,11 +1,13 @@
 """The command line's entry. It imports next to nothing, so that Ctrl-C is handled from the first moment."""
 
 import errno
+import gc
 import os
 import signal
 import sys
 
 INTERRUPTED = 130
+_GC_ALLOCATIONS = 100_000  # imports make objects that last, and by default a tenth of start-up goes to visiting them
 
 
 def main() -> None:
@@ -33,12 +35,14 @@ def main() -> None:
         sys.exit(INTERRUPTED)  # an import that is cut short may turn Ctrl-C into any error
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # there is nothing left to stop
+        gc.freeze()  # or exiting would visit every object
 
 
 def _run() -> None:
     from sidelink_shared.errors import SidelinkError, explain
 
     try:
+        gc.set_threshold(_GC_ALLOCATIONS)
         from sidelink.cli.commands import app
 
         app(prog_name="sidelink")

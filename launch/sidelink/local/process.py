@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sidelink_shared.config.scenario import Scenario
 
 _STOP_S = 4.0
-_ENVIRONMENT = {
+ENVIRONMENT = {
     # Each process stands for one device, so it gets one thread for its arithmetic.
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"),
     "GRPC_VERBOSITY": "NONE",
@@ -60,7 +60,7 @@ def supervisor() -> Iterator[Supervisor]:
             [sys.executable, "-P", "-m", "sidelink.local.supervisor"],
             stdin=theirs.fileno(),
             stdout=subprocess.PIPE,
-            env=os.environ | _ENVIRONMENT,
+            env=os.environ | ENVIRONMENT,
             start_new_session=True,
             text=True,
         )

@@ -15,7 +15,7 @@ from sidelink_server.planning.plan import PlanningProblem
 from sidelink_shared import seeds
 from sidelink_shared.config.job import Job
 from sidelink_shared.config.scenario import Scenario
-from sidelink_shared.offload.steps import Offloader
+from sidelink_shared.offload.steps import STEADY_POLICIES, Offloader
 from sidelink_shared.offload.task import Placement, Policy, Task
 from sidelink_shared.system.invitation import Invitation
 from sidelink_shared.system.profile import Profile
@@ -89,12 +89,13 @@ def _device_cost(offloader: Offloader, invitation: Invitation, sigma: float) -> 
     """Of the steps alone, since no placement changes the download or the upload."""
     scenario, profile = offloader.job.scenario, offloader.profile
     drift = seeds.stream(scenario.seed, "drift", profile.index).lognormal(0, sigma, (MAX_ROUNDS, 2))
-    cost = 0.0
+    cost, asked = 0.0, None
     for round_ in range(min(scenario.training.rounds, MAX_ROUNDS)):
         cpu, uplink = drift[round_ // DRIFT_ROUNDS].tolist()
         invitation.round = round_ + 1
         conditions = Conditions.steady(cpu * profile.flops_per_s, uplink * profile.uplink_bps)
-        timeline, _ = lay_out(offloader, conditions, invitation)
+        if (question := (cpu, uplink, invitation.at_edge)) != asked or scenario.edge.policy not in STEADY_POLICIES:
+            asked, (timeline, _) = question, lay_out(offloader, conditions, invitation)
         cost += timeline.work_s + timeline.edge_s
         cost += scenario.edge.energy_weight * timeline.until(timeline.sends_at_s).energy_j
         invitation.at_edge |= sum(blocks for _, blocks in timeline.block_uploads) * scenario.edge.keep_blocks

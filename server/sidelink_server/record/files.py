@@ -5,6 +5,7 @@ import functools
 import io
 import json
 import os
+import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -43,7 +44,26 @@ def write_json(path: Path, value: Any, durable: bool = False) -> None:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any], durable: bool = False) -> None:
-    write(path, lambda file: np.savez(file, allow_pickle=False, **arrays), durable)
+    """An .npz. A fleet has thousands of small arrays, on each of which `np.savez` would spend several times longer."""
+
+    def fill(file: BinaryIO) -> None:
+        with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+            for name, array in zip(arrays, map(np.asarray, arrays.values()), strict=True):
+                archive.writestr(
+                    zipfile.ZipInfo(f"{name}.npy"), _npy_header(array.dtype, array.shape) + array.tobytes()
+                )
+        file.write(content.getbuffer())
+
+    write(path, fill, durable)
+
+
+@functools.lru_cache(4096)
+def _npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    if dtype.hasobject:
+        raise ValueError("an array of Python objects cannot be saved without a pickle")
+    description = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header := io.BytesIO(), description)
+    return header.getvalue()
 
 
 def flush(paths: Iterable[Path]) -> None:

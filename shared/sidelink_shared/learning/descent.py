@@ -1,8 +1,8 @@
 """A round of local training, as a device or the edge takes it."""
 
 import contextlib
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,13 @@ PROXIMAL_MU = "proximal-mu"  # where Flower's FedProx puts its weight
 Batch = Indices | None  # positions in a shard, or all of it
 #: One step's gradient and loss at some weights, both summed over its samples, and how many those are.
 Gradient = Callable[[Vector], tuple[NDArray[Any], float, int]]
+
+
+class Descended(NamedTuple):
+    weights: Vector
+    loss: float = 0.0  # summed over the first pass (Cai eq. 2)
+    loss_samples: int = 0  # how many that pass reached
+    effective_steps: float = 0.0
 
 
 class Learner:
@@ -54,18 +61,18 @@ class Learner:
     def hold(self, samples: Samples) -> Any:
         return self.model.hold(*inputs(self.model, self.scenario, samples))
 
-    def is_plain(self, local: LocalRound) -> bool:
-        """Whether every step is SGD and nothing else, which a model can take by itself with `descend`."""
-        return not (self._corrects or self.scenario.training.momentum or local.config.get(PROXIMAL_MU))
+    def is_plain(self, config: Mapping[str, Any]) -> bool:
+        """Whether every step is SGD and nothing else, which a model can take by itself."""
+        return not (self._corrects or self.scenario.training.momentum or config.get(PROXIMAL_MU))
 
-    def descend_plainly(
-        self, weights: Vector, held: Any, batches: list[Batch], local: LocalRound
-    ) -> tuple[Vector, list[float]]:
-        local.effective_steps = len(batches)
-        return self.model.descend(weights, held, batches, local.learning_rate)
+    def descend_plainly(self, weights: Vector, held: Any, samples: int, batches: list[Batch], round_: int) -> Descended:
+        weights, losses = self.model.descend(weights, held, batches, self.learning_rate(round_))
+        return self._outcome(weights, losses, samples, batches, len(batches))
 
-    def descend(self, weights: Vector, steps: Iterable[Gradient], local: LocalRound) -> tuple[Vector, list[float]]:
-        """The new weights, and each step's summed loss. Running statistics pass by all but the model's own step.
+    def descend(
+        self, weights: Vector, steps: Iterable[Gradient], samples: int, batches: list[Batch], local: LocalRound
+    ) -> Descended:
+        """`steps` has a gradient for each batch, or ends early. Running statistics meet only the model's own step.
 
         g = the algorithm's gradient + mu (w - start)        v = momentum v + g + l2 w        w -= rate v
         """
@@ -73,8 +80,8 @@ class Learner:
         momentum, mu = self.scenario.training.momentum, float(local.config.get(PROXIMAL_MU, 0))
         velocity, losses, speed, moved = np.zeros(size, np.float32), [], 0.0, 0.0
         for step in steps:
-            gradient, loss, samples = step(weights)
-            mean = (gradient / samples).astype(np.float32, copy=False)
+            gradient, loss, count = step(weights)
+            mean = (gradient / count).astype(np.float32, copy=False)
             direction, trained = mean[:size], weights[:size]
             if self._corrects:
                 with self.blamed():
@@ -88,8 +95,7 @@ class Learner:
             losses.append(loss)
             speed = momentum * speed + 1 - rate * mu * moved
             moved += speed
-        local.effective_steps = moved
-        return weights, losses
+        return self._outcome(weights, losses, samples, batches, moved)
 
     def gradient_of(self, samples: Samples, batch: Batch) -> Gradient:
         def gradient(weights: Vector) -> tuple[NDArray[Any], float, int]:
@@ -101,6 +107,14 @@ class Learner:
 
     def loss_rms(self, weights: Vector, samples: Samples) -> float:
         return (self.model.squared_loss(weights, *inputs(self.model, self.scenario, samples)) / len(samples)) ** 0.5
+
+    def _outcome(
+        self, weights: Vector, losses: list[float], samples: int, batches: list[Batch], steps: float
+    ) -> Descended:
+        per_pass = -(-samples // (self.scenario.training.batch_size or samples))
+        first_pass = batches[: min(len(losses), per_pass)]
+        covered = sum([samples if batch is None else len(batch) for batch in first_pass])
+        return Descended(weights, sum(losses[:per_pass]), covered, steps)
 
     def blamed(self) -> contextlib.AbstractContextManager[None]:
         return plugins.blamed("training.algorithm", self.scenario.training.algorithm)
