@@ -62,7 +62,7 @@ class TimedApp:
         with self._meter.measuring(order.limit_s) as usage:
             reply = _answer(app, message, context)
         return Reply(
-            arrays={"content": packed(reply.content if reply.has_content() else RecordDict())},
+            arrays=packed(reply.content if reply.has_content() else RecordDict()),
             cpu_s=usage.cpu_s,
             slept_s=usage.slept_s,
             error=(reply.error.code, reply.error.reason or "") if reply.has_error() else None,

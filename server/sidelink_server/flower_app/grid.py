@@ -6,6 +6,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from flwr.app import Message, RecordDict
@@ -21,10 +22,8 @@ from sidelink_server.transport.grid import LocalGrid
 from sidelink_shared.config.scenario import Runtime
 from sidelink_shared.system import clock
 from sidelink_shared.system.invitation import Invitation
-from sidelink_shared.transport import flower
+from sidelink_shared.transport import flower, flower_records
 from sidelink_shared.transport.app_orders import Deliver, packed
-
-Encoded = dict[tuple[str, int], tuple[bytes, Any]]  # by a record's name and identity: its digest and its bytes
 
 _LONGEST_TTL_S = 1e9
 _POOL_S = 0.05  # for the other threads of an app's own pool to send theirs
@@ -117,8 +116,8 @@ class FleetGrid(LocalGrid):
             if not (self._wave and self._joins(self._wave, messages, indexes)):
                 self._wave = self._new_wave(messages, indexes)
             self._wave.addressed |= indexes
-            self._wave.shares, encoded = None, Encoded()
-            mail = [self._exchange(message, self._wave, timeout_s, encoded) for message in messages]
+            self._wave.shares, encoder = None, _Encoder()
+            mail = [self._exchange(message, self._wave, timeout_s, encoder) for message in messages]
             self._fleet.send([pair for pair in mail if pair[0].flight.status == "working"])
             return [exchange for exchange, _ in mail]
 
@@ -144,7 +143,9 @@ class FleetGrid(LocalGrid):
         kind, group, number = metadata.message_type, metadata.group_id, self._rounds.number
         return Wave(kind, group, number, now_s, clock.now(), online, until_s, at_work, announced)
 
-    def _exchange(self, message: Message, wave: Wave, timeout_s: float, encoded: Encoded) -> tuple[Exchange, Deliver]:
+    def _exchange(
+        self, message: Message, wave: Wave, timeout_s: float, encoder: "_Encoder"
+    ) -> tuple[Exchange, Deliver]:
         metadata, index = message.metadata, message.metadata.dst_node_id - flower.FIRST_NODE_ID
         ttl_s, name = min(metadata.ttl, _LONGEST_TTL_S), self._world.specs[index].name
         order = Deliver(
@@ -161,7 +162,7 @@ class FleetGrid(LocalGrid):
         flight = Flight(name, member, Invitation(wave.round, wave.start_s, 0, 0.0), 0.0)
         exchange, arrays = Exchange(order, index, wave, flight, 0), {}
         if wave.online[index]:
-            arrays = _broadcast(exchange, message.content, encoded)
+            arrays = encoder.queue(exchange, message.content)
         if not wave.online[index] or (wave.round and self._world.device(index).absent(wave.round)):
             flight.status = "absent"
         self._costs.add(exchange)
@@ -169,16 +170,25 @@ class FleetGrid(LocalGrid):
         return exchange, order.model_copy(update={"arrays": arrays})
 
 
-def _broadcast(exchange: Exchange, content: RecordDict, encoded: Encoded) -> dict[str, Any]:
-    """Queue the records that the wave has not sent yet, and return all of the message's, encoded."""
-    wave, arrays = exchange.wave, dict[str, Any]()
-    for name, record in content.items():
-        if (key := (name, id(record))) not in encoded:
-            data = packed(RecordDict({name: record}))
-            encoded[key] = hashlib.sha256(data.data).digest(), data
-        digest, arrays[name] = encoded[key]
-        if digest not in wave.ends:
-            wave.ends[digest] = wave.sent_bytes = wave.sent_bytes + arrays[name].size
-        exchange.flight.bytes_down += arrays[name].size
-        exchange.queued_bytes = max(exchange.queued_bytes, wave.ends[digest])
-    return arrays
+@dataclass
+class _Encoder:
+    """For the messages of one call, which mostly hold the very same records."""
+
+    records: dict[tuple[str, int], tuple[bytes, int]] = field(default_factory=dict)  # each one's digest and size
+    contents: dict[object, dict[str, Any]] = field(default_factory=dict)
+
+    def queue(self, exchange: Exchange, content: RecordDict) -> dict[str, Any]:
+        """Add the records that the wave has not sent yet to its broadcast, and return the content, packed."""
+        wave, records = exchange.wave, {(name, id(record)): record for name, record in content.items()}
+        for key, record in records.items():
+            if key not in self.records:
+                data = flower_records.encode(RecordDict({key[0]: record}))
+                self.records[key] = hashlib.sha256(data).digest(), len(data)
+            digest, size = self.records[key]
+            if digest not in wave.ends:
+                wave.ends[digest] = wave.sent_bytes = wave.sent_bytes + size
+            exchange.flight.bytes_down += size
+            exchange.queued_bytes = max(exchange.queued_bytes, wave.ends[digest])
+        if (keys := tuple(records)) not in self.contents:
+            self.contents[keys] = packed(content)
+        return self.contents[keys]

@@ -1,4 +1,4 @@
-"""A message to a user's ClientApp as an order, and its reply as the answer. Their arrays are encoded records."""
+"""A message to a user's ClientApp as an order, and its reply as the answer. Each has one array: the encoded content."""
 
 import numpy as np
 from flwr.app import Message, RecordDict
@@ -25,14 +25,13 @@ class Deliver(Order):
     limit_s: NonNegativeFloat  # after this much modelled time, the server wants no reply
     number: int  # of messages that the device was sent before
 
-    def message(self, node: int, content: RecordDict | None = None) -> Message:
-        return flower.request(self.id, node, self.type, self.group, self.ttl_s, content or RecordDict())
+    def message(self, node: int, content: RecordDict = flower.NO_CONTENT) -> Message:
+        return flower.request(self.id, node, self.type, self.group, self.ttl_s, content)
 
 
-def packed(content: RecordDict) -> NDArray[np.uint8]:
-    return np.frombuffer(flower_records.encode(content), np.uint8)
+def packed(content: RecordDict) -> dict[str, NDArray[np.uint8]]:
+    return {"content": np.frombuffer(flower_records.encode(content), np.uint8)}
 
 
 def unpacked(body: Body) -> RecordDict:
-    parts = [flower_records.decode(part.tobytes()) for part in body.arrays.values()]
-    return RecordDict({name: record for part in parts for name, record in part.items()})
+    return flower_records.decode(body.arrays["content"].tobytes())

@@ -18,7 +18,7 @@ APP_FAILED = ErrorCode.CLIENT_APP_RAISED_EXCEPTION
 MESSAGE_EXPIRED = ErrorCode.MESSAGE_UNAVAILABLE
 NUMPY_ARRAY = SType.NUMPY
 _FRAME_BYTES = 1 << 18
-_NOTHING = RecordDict()
+NO_CONTENT = RecordDict()  # for a message that only a reply's metadata is made from
 
 
 def take_identity(node_id: int = SUPERLINK_NODE_ID) -> None:
@@ -93,7 +93,7 @@ def open_request(envelope: Envelope) -> Message:
 def open_reply(envelope: Envelope) -> Message:
     failure = envelope.failure
     body = Error(failure.code, failure.reason) if envelope.HasField("failure") else decode(envelope.content)
-    return reply_to(_request(envelope, _NOTHING), body)
+    return reply_to(_request(envelope, NO_CONTENT), body)
 
 
 def _request(envelope: Envelope, content: RecordDict) -> Message:
