@@ -74,7 +74,7 @@ class Recorder:
         modelled_s, measured_s = transfers.modelled_s + done.modelled_s, transfers.measured_s + done.measured_s
         busy_s, idle_s = _complete_rows(done)
         emulated, speed = self._runtime.clock == "emulated", self._runtime.speed
-        slowest_s = max([0.0, *(row.measured_s for row in rows)]) if not done.asynchronous else 0.0
+        slowest_s = max([0.0, *(row.measured_s for row in rows)])
         sums = {
             "modelled_s": modelled_s,
             "measured_s": measured_s,

@@ -62,6 +62,10 @@ def devices(scenario: Scenario) -> tuple[DeviceSpec, ...]:
     for group, each in zip(groups, names, strict=True):
         shared = {key: value for key, value in vars(group).items() if key not in ("name", "count", "positions_m")}
         shared |= {"group": group.name, "lends_to": group.lends_to and borrowers(group.lends_to)}
+        if not 1 <= (speed := shared["clock_hz"] * shared["flops_per_cycle"]) <= 1e18:
+            raise InputError(
+                f"devices: {each[0]}: clock_hz times flops_per_cycle should be from 1 to 1e18, not {speed:g}"
+            )
         files = [key for key in _FILES if isinstance(shared[key], Path | TraceFile)]
         for name, position in zip(each, group.positions_m or (), strict=True):
             own = {key: _for_device(shared[key], name) for key in files}
