@@ -95,7 +95,7 @@ def show(figures):
     median = {key: statistics.median(values) for key, values in figures.items()}
     print(f"{'':<40}{'Flower':>10}{'Sidelink':>10}{'ratio':>8}{'target':>8}")
     for key, label, target in [
-        ("empty", "a round with next to no training (ms)", 2),
+        ("empty", "a round with next to no training (ms)", "-"),
         ("training", "a training round (ms)", 2),
         ("start", "command to first round (s)", 3),
         ("memory", "peak memory of all processes (MiB)", 2),

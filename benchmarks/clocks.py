@@ -15,10 +15,13 @@ import sidelink
 from watching import drawn_fleet
 
 FIFTY = {"devices": drawn_fleet(50, 1200), "model.flops_per_sample": 8e6}
+SAMPLED = {"d2d.policy": "off", "selection.devices": 4, "training.rounds": 20}
 CASES = {  # name: scenario, settings, the most that measured time may exceed modelled time
     "cai2019, no offloading": ("cai2019", {"d2d.policy": "off"}, 0.01),
     "cai2019": ("cai2019", {}, 0.01),
     "default: mix and edge": ("default", {}, 0.03),
+    "over-selection": ("cai2019", SAMPLED | {"selection.extra": 0.5}, 0.01),
+    "FedBuff": ("cai2019", SAMPLED | {"selection.concurrency": 6}, 0.01),
     "50 processes": ("cai2019", FIFTY, 0.02),
 }
 
