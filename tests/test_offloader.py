@@ -20,7 +20,7 @@ from sidelink.offloader.tasks import meng_tasks
 from sidelink.reproduce import meng2019
 from sidelink_shared import seeds
 from sidelink_shared.errors import InputError
-from sidelink_shared.offload import network, rules
+from sidelink_shared.offload import network, q_learning, rules
 from sidelink_shared.offload.policies import load_policy, network_hash
 
 
@@ -128,13 +128,19 @@ def test_a_missing_network_file_is_refused_by_name(tmp_path):
         load_policy(with_network(tmp_path / "absent.npz"))
 
 
-def test_a_quick_training_learns_without_an_exhaustive_search(tmp_path, monkeypatch):
+def test_a_quick_training_comes_close_to_the_optimum(tmp_path):
     pytest.importorskip("torch")
-    monkeypatch.delattr(rules, "exact")
     sidelink("offloader", "train", "--out", tmp_path / "new" / "quick.npz", "--tasks", 4000, "--epochs", 30)
     tasks, rng = evaluation.unseen_tasks(500, 0), np.random.default_rng(0)
     cost = tasks.cost(load_policy(with_network(tmp_path / "new" / "quick.npz"))(tasks, rng))
     assert cost.sum() < 1.02 * tasks.tabulate().cost.min(axis=1).sum()
+
+
+def test_the_network_learns_what_the_q_table_says_and_not_the_optimum(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setattr(q_learning, "follow", lambda table: 0)
+    tasks = evaluation.unseen_tasks(100, 0)
+    assert not training.train(tmp_path / "local.npz", 0, 500, 20).single_pass(tasks, None).any()
 
 
 def test_the_seed_decides_the_trained_network(tmp_path):
