@@ -1,19 +1,23 @@
 """`sidelink reproduce`: a paper's figures and table beside ours."""
 
-from dataclasses import asdict
-from typing import TYPE_CHECKING
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sidelink.cli.common import JsonOption, OutOption, SpeedOption, console, print_json
+from sidelink.cli.common import JsonOption, OutOption, SetOption, SpeedOption, console, print_json
 from sidelink.cli.offloader import SeedOption, figures_table, progress_bars
 from sidelink.cli.study import SeedsOption, StudyClockOption
 
 if TYPE_CHECKING:
     from sidelink.reproduce import cai2019 as cai
     from sidelink.reproduce import meng2019 as meng
+    from sidelink.reproduce.race import Race
 
-app = typer.Typer(help="Redraw a paper's figures, and print its numbers beside ours.", no_args_is_help=True)
+app = typer.Typer(
+    help="Redraw a paper's figures with its numbers beside ours, or race every method.", no_args_is_help=True
+)
 
 
 @app.command()
@@ -47,6 +51,46 @@ def meng2019(out: OutOption = None, seed: SeedOption = 0, json: JsonOption = Fal
         print_json(asdict(result))
     else:
         _show_meng(result)
+
+
+@app.command()
+def race(
+    out: OutOption = None,
+    seeds: SeedsOption = 10,
+    fashion: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Add FashionMNIST, from this folder. It is downloaded if it is not there."),
+    ] = None,
+    settings: SetOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Every rival and Sidelink on 100 phones with true costs, timed to one accuracy."""
+    from sidelink.cli.study_progress import StudyProgress
+    from sidelink.reproduce.race import reproduce
+    from sidelink_shared.config.scenario_file import parse_settings
+
+    with StudyProgress() as progress:
+        result = reproduce(out, seeds, fashion, parse_settings(settings or []), progress)
+    if json:
+        worlds = {name: study.table for name, study in result.worlds.items()}
+        print_json(
+            {"folder": str(result.folder), "table": result.table.table, "worlds": worlds, "map": result.gain_map}
+        )
+    else:
+        _show_race(result)
+
+
+def _show_race(result: "Race") -> None:
+    from sidelink.cli.study import print_grid
+    from sidelink.reproduce.race import D2D_BPS, gain_text
+    from sidelink.study import tables
+
+    for name, study in {"phones": result.table, **result.worlds}.items():
+        for grid in filter(None, (tables.to_target(study), tables.gains(study))):
+            print_grid(replace(grid, title=f"{name}: {grid.title}"))
+    rows = [[skew, *(gain_text(study, 1 + n) for n in range(len(D2D_BPS)))] for skew, study in result.skews.items()]
+    header = ["", *(f"{bps / 1e6:g} Mbit/s" for bps in D2D_BPS)]
+    print_grid(tables.Grid("Time gain by label skew and D2D rate", header, rows, f"The files are in {result.folder}."))
 
 
 def _show_cai(result: "cai.Reproduction") -> None:

@@ -20,6 +20,7 @@ from sidelink.cli.offloader import figures_table
 
 if TYPE_CHECKING:
     from sidelink.study.results import Study
+    from sidelink.study.tables import Grid
 
 SeedsOption = Annotated[int, typer.Option(help="Repeat each run under this many seeds, from the scenario's own.")]
 TargetOption = Annotated[
@@ -141,10 +142,15 @@ def print_tables(study: "Study") -> None:
     for grid in filter(
         None, [tables.tuned(study), tables.whole_run(study), tables.to_target(study), tables.gains(study)]
     ):
-        table = figures_table(*(heading.replace(" ", "\n", 1) for heading in grid.header))
-        for column in table.columns[1 : grid.words]:
-            column.justify, column.overflow = "left", "fold"
-        for label, *cells in grid.rows:
-            label, *caveats = label.split("\n")
-            table.add_row("\n".join([values.get(label) or label, *caveats]), *cells)  # keys would not fit in 80 columns
-        console().print(f"\n{grid.title}. {grid.caption}", table)
+        print_grid(grid, values)
+
+
+def print_grid(grid: "Grid", labels: dict[str, str] | None = None) -> None:
+    """`labels` has shorter ones, where keys would not fit in 80 columns."""
+    table = figures_table(*(heading.replace(" ", "\n", 1) for heading in grid.header))
+    for column in table.columns[1 : grid.words]:
+        column.justify, column.overflow = "left", "fold"
+    for label, *cells in grid.rows:
+        label, *caveats = label.split("\n")
+        table.add_row("\n".join([(labels or {}).get(label) or label, *caveats]), *cells)
+    console().print(f"\n{grid.title}. {grid.caption}", table)
