@@ -15,9 +15,10 @@ import numpy as np
 from sidelink_server.planning.cohorts import Expected
 from sidelink_server.planning.plan import Floats, Ints, Move, PlanningProblem
 
-STEP_EXPONENT = 0.35
-DRIFT_PENALTY = 2.5  # for drifting apart in local steps, which skewed shards do even if all of them train
-SAMPLING_PENALTY = 7.5  # more, for a small cohort whose labels are not the fleet's
+STEP_EXPONENT = 0.45
+DRIFT_PENALTY = 2.0  # for drifting apart in local steps, which skewed shards do even if all of them train
+SAMPLING_PENALTY = 1.5  # more, for a small cohort whose labels are not the fleet's
+CAP_SHARE = 0.4  # of `training.rounds`, which shards of one label each are taken to need
 MOST_ROUNDS = 200  # a larger `training.rounds` is taken for a cap that was never meant to be reached
 
 
@@ -54,12 +55,12 @@ def progress(problem: PlanningProblem, held: Ints, skew: Floats, expected: Expec
 
 
 def rounds_needed(problem: PlanningProblem, skew: Floats) -> int:
-    """Of the devices' own shards. With a target, the cap is taken to be what shards of one label each would need."""
+    """Of the devices' own shards. With a target, the cap on rounds is the only hint of how hard it is to reach."""
     training, penalty = problem.job.scenario.training, _penalty(problem)
     if not training.target_accuracy:
         return problem.rounds
     mean_skew = min(1, float(_shares(problem.each("samples")) @ skew))
-    needed = min(training.rounds, MOST_ROUNDS) * (1 + penalty * mean_skew) / (1 + penalty)
+    needed = CAP_SHARE * min(training.rounds, MOST_ROUNDS) * (1 + penalty * mean_skew) / (1 + penalty)
     if problem.first_round > 1:  # the target may be near, but a run that has gone on for long tends to go on
         needed = max(needed, problem.first_round) / 2
     return min(problem.rounds, max(1, round(needed)))

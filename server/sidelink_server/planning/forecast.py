@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from sidelink_server.planning.links import turns
-from sidelink_server.planning.plan import Move, Plan, PlanningProblem
+from sidelink_server.planning.plan import NEVER_S, Move, Plan, PlanningProblem
 from sidelink_server.planning.round_times import holdings
 from sidelink_server.rounds.aggregation import Average
 from sidelink_server.rounds.baseline import can_replay
@@ -23,7 +23,13 @@ def forecast(problem: PlanningProblem, plan: Plan, most: int = MOST_TIMELINES, b
         return plan
     known = ":" not in scenario.strategy.name  # a user's own strategy may choose its own devices
     everyone = len(plan.held) == scenario.device_count and all(plan.held.values())
-    if scenario.steady and not scenario.training.partial_work and everyone and problem.each("samples").all():
+    if (
+        scenario.steady
+        and not scenario.training.partial_work
+        and everyone
+        and problem.each("samples").all()
+        and max(plan.round_s.values()) < NEVER_S
+    ):
         return replace(plan, exact=known)
     moves, transfer_s = _arrivals(problem, plan.moves)
     rounds_s, whole = _rounds_s(problem, moves, plan.edge_flops_per_s, transfer_s, most)

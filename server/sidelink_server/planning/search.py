@@ -18,7 +18,7 @@ from sidelink_server.planning.round_times import holdings
 from sidelink_server.planning.spreading import Spread
 
 FIRST_TRANSFER = 0.5  # of the run with nothing moved
-SHORTER = 0.55  # each later transfer time, as a share of the last
+SHORTER = 0.65  # each later transfer time, as a share of the last
 MOST_TRANSFER_TIMES = 8
 DROPPED = 0.2  # of the receivers, at each stage
 FIRST_STEPS, LATER_STEPS = 24, 12
