@@ -14,7 +14,6 @@ import numpy as np
 
 from sidelink.scenarios import load
 from sidelink.setup import set_up
-from sidelink_server.planning.forecast import forecast_s
 from sidelink_server.planning.plan import PlanningProblem
 from sidelink_server.planning.planner import make_plan
 from sidelink_shared import seeds
@@ -47,13 +46,13 @@ class Trial:
 
     def _planned(self, policy):
         job = self.setup.job.model_copy(update={"scenario": load(self.scenario, POLICIES[policy])})
-        question = PlanningProblem(job, self.setup.profiles())
-        return question, make_plan(question)
+        problem = PlanningProblem(job, self.setup.profiles())
+        return problem, make_plan(problem)
 
     def _batches(self, policy, choose):
         """Each device's samples after the loans. With no way to `choose`, all samples pool in one place."""
-        question, plan = self.planned(policy)
-        own = dict(zip(question.positions, self.setup.split.shards, strict=True))
+        problem, plan = self.planned(policy)
+        own = dict(zip(problem.positions, self.setup.split.shards, strict=True))
         free = {name: np.ones(len(shard), bool) for name, shard in own.items()}
         borrowed = {name: [] for name in own}
         rng = seeds.stream(self.scenario.seed, "lending")
@@ -93,13 +92,9 @@ class Trial:
 
     def _elapsed_s(self, policy, rounds) -> float:
         """The transfer, the first round, which holds any upload to the edge, and steady rounds after it."""
-        question, plan = self.planned(policy)
+        problem, plan = self.planned(policy)
         steady_s = max(plan.round_s.values())
-        return (
-            plan.transfer_s
-            + forecast_s(question, plan.moves, plan.edge_flops_per_s)
-            + (rounds - question.rounds) * steady_s
-        )
+        return plan.modelled_s + (rounds - problem.rounds) * steady_s
 
 
 def trials(partition: str, seed_list) -> Iterator[Trial]:

@@ -37,14 +37,14 @@ CASES = {  # name: devices, settings, target in seconds
 }
 
 
-def question(devices: int, settings: dict) -> PlanningProblem:
+def problem(devices: int, settings: dict) -> PlanningProblem:
     setup = set_up(load("cai2019", settings | {"devices": drawn_fleet(devices, 60_000 // devices)}))
     return PlanningProblem(setup.job, setup.profiles())
 
 
 def measure(name: str) -> str:
     devices, settings, target_s = CASES[name]
-    asked = question(devices, settings)
+    asked = problem(devices, settings)
     warm_up(asked.job.scenario)
     started = time.process_time()
     plan = make_plan(asked)

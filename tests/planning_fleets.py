@@ -8,14 +8,17 @@ from sidelink_server.planning.plan import PlanningProblem
 from sidelink_shared.config.job import Job
 from sidelink_shared.data.samples import Shape
 from sidelink_shared.offload.policies import load_policy
-from sidelink_shared.offload.steps import Offloader, Speeds
-from sidelink_shared.system.profile import Profile, broadcast_s
+from sidelink_shared.offload.steps import Offloader
+from sidelink_shared.system.invitation import Invitation
+from sidelink_shared.system.profile import Profile
+from sidelink_shared.system.timeline import lay_out
+from sidelink_shared.system.world import Conditions
 
 LABELS = 4
 
 
-def ask(devices, settings=None, flops=1e6, sample_bits=6000.0, model_bits=6000.0, **question):
-    """A question about devices given as dicts of profile fields."""
+def ask(devices, settings=None, flops=1e6, sample_bits=6000.0, model_bits=6000.0, **problem):
+    """A problem about devices given as dicts of profile fields."""
     scenario = load({"devices": [{"count": len(devices), "clock_hz": 1e9}]}, settings)
     shape = Shape((1,), "uint8", tuple(map(str, range(LABELS))))
     sizes = {"flops_per_sample": flops, "sample_bits": sample_bits, "model_bits": model_bits}
@@ -25,7 +28,7 @@ def ask(devices, settings=None, flops=1e6, sample_bits=6000.0, model_bits=6000.0
         Profile(index=n, name=f"d{n}", **(usual | {"position_m": (10.0 * n, 0.0)} | device))
         for n, device in enumerate(devices)
     )
-    return PlanningProblem(job, profiles, **question)
+    return PlanningProblem(job, profiles, **problem)
 
 
 def labelled(counts, private=(0,) * LABELS, **fields):
@@ -63,29 +66,30 @@ def awkward_fleet(rng, count, most):
     return devices
 
 
-def terms(question):
+def terms(problem):
     """Cai's terms: own and lendable samples, a round's overhead, a sample's compute, and its time on each link."""
-    job, profiles = question.job, question.profiles
+    job, profiles = problem.job, problem.profiles
     own = np.array([p.samples for p in profiles])
     lendable = own - [p.private for p in profiles]
     up_s = np.array([job.model_bits / p.uplink_bps for p in profiles])
-    overhead_s = broadcast_s(job, profiles) + up_s + job.scenario.world.latency_s
+    overhead_s = job.model_bits / min(p.downlink_bps for p in profiles) + up_s + 2 * job.scenario.world.latency_s
     sample_s = np.array([job.scenario.training.local_steps * job.flops_per_sample / p.flops_per_s for p in profiles])
     with np.errstate(divide="ignore"):
         return own, lendable, overhead_s, sample_s, job.sample_bits / links(job, profiles).bps
 
 
-def matrix(question, moves):
-    loans = np.zeros((len(question.profiles),) * 2, int)
+def matrix(problem, moves):
+    loans = np.zeros((len(problem.profiles),) * 2, int)
     for move in moves:
         loans[int(move.sender[1:]), int(move.receiver[1:])] += move.samples
     return loans
 
 
-def simulated_s(question, moves, shares):
+def simulated_s(problem, moves, shares):
     """Every step of every round, as devices take them."""
-    job, profiles = question.job, question.profiles
-    training, loans, down_s = job.scenario.training, matrix(question, moves), broadcast_s(job, profiles)
+    job, profiles = problem.job, problem.profiles
+    training, loans = job.scenario.training, matrix(problem, moves)
+    downlink_bps = min(p.downlink_bps for p in profiles)
     kept_off = np.array([not p.uses_edge for p in profiles])
     rounds_s = np.zeros(training.rounds + 1)
     for n, profile in enumerate(profiles):
@@ -95,13 +99,12 @@ def simulated_s(question, moves, shares):
             (profile.private if profile.uses_edge else kept) + loans[kept_off, n].sum(),
         )
         share = shares.get(profile.name, 0)
-        offloader = Offloader(job, profile, load_policy(job.scenario), int(pinned), int(held - pinned), share, down_s)
-        for round_ in range(question.first_round, training.rounds + 1) if held else ():
-            round_s = down_s + job.model_bits / profile.uplink_bps + job.scenario.world.latency_s
-            for step in range(offloader.steps_per_round):
-                placement = offloader.place(Speeds(profile.flops_per_s, profile.uplink_bps), round_, step)
-                round_s += offloader.charge(
-                    placement, profile.flops_per_s, lambda b, p=profile: b / p.uplink_bps
-                ).delay_s
+        offloader = Offloader(job, profile, load_policy(job.scenario), int(pinned), int(held - pinned))
+        conditions, at_edge = Conditions.steady(profile.flops_per_s, profile.uplink_bps), 0
+        for round_ in range(problem.first_round, training.rounds + 1) if held else ():
+            invitation = Invitation(round_, 0.0, len(profiles), downlink_bps, share, at_edge)
+            timeline, _ = lay_out(offloader, conditions, invitation)
+            round_s = timeline.total_s
+            at_edge |= sum(blocks for _, blocks in timeline.block_uploads) * job.scenario.edge.keep_blocks
             rounds_s[round_] = max(rounds_s[round_], min(round_s, training.deadline_s or np.inf))
     return rounds_s.sum()

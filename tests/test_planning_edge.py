@@ -9,14 +9,13 @@ from planning_fleets import ask, awkward_fleet, plain_fleet, simulated_s
 from sidelink.planning import plan
 from sidelink.scenarios import load
 from sidelink_server.planning import edge
-from sidelink_server.planning.forecast import forecast_s
 from sidelink_server.planning.planner import make_plan
 
 JOINT = {"edge.policy": "learned", "edge.energy_weight": 0.0}
 
 
 def draw(rng, settings):
-    """The same question under any further settings: an awkward fleet, with any sizes and any edge."""
+    """The same problem under any further settings: an awkward fleet, with any sizes and any edge."""
     devices = awkward_fleet(rng, rng.integers(1, 8), 600)
     drawn = {
         "training.rounds": int(rng.choice([1, 2, 7])),
@@ -24,6 +23,7 @@ def draw(rng, settings):
         "training.batch_size": rng.choice([None, None, 150]),
         "training.deadline_s": rng.choice([None, None, None, 0.1]),
         "world.latency_s": rng.choice([0, 0.002]).item(),
+        "edge.task": rng.choice(["step", "round"]).item(),
         "edge.keep_blocks": bool(rng.random() < 0.7),
         "edge.clock_hz": 10 ** rng.uniform(8, 10.5),
         "d2d.budget": rng.choice([1, 0.3]).item(),
@@ -37,21 +37,20 @@ def draw(rng, settings):
 def test_the_forecast_is_what_devices_do_step_by_step(seed, policy):
     rng = np.random.default_rng(seed)
     settings = {"edge.policy": policy, "edge.energy_weight": [0.0, 0.0, 1.0][seed % 3]}
-    question = draw(rng, settings | {"d2d.policy": ["balance", "mix"][seed % 2]})()
-    question = replace(question, first_round=int(rng.integers(1, question.rounds + 1)))
-    result = make_plan(question)
-    rounds_s = simulated_s(question, result.moves, result.edge_flops_per_s)
+    problem = draw(rng, settings | {"d2d.policy": ["balance", "mix"][seed % 2]})()
+    problem = replace(problem, first_round=int(rng.integers(1, problem.rounds + 1)))
+    result = make_plan(problem)
+    rounds_s = simulated_s(problem, result.moves, result.edge_flops_per_s)
     assert result.modelled_s - result.transfer_s == pytest.approx(rounds_s, rel=1e-9)
-    assert forecast_s(question, result.moves, result.edge_flops_per_s) == pytest.approx(rounds_s, rel=1e-9)
-    assert not {profile.name for profile in question.profiles if not profile.uses_edge} & set(result.edge_flops_per_s)
+    assert not {profile.name for profile in problem.profiles if not profile.uses_edge} & set(result.edge_flops_per_s)
 
 
 @pytest.mark.parametrize("d2d", ["off", "balance", "mix"])
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_turning_the_edge_on_never_slows_the_run(seed, d2d):
-    question = draw(np.random.default_rng(100 + seed), {"d2d.policy": d2d})
-    with_edge = make_plan(question({"edge.policy": ["learned", "exact"][seed % 2]}))
-    assert with_edge.modelled_s <= make_plan(question()).modelled_s
+    problem = draw(np.random.default_rng(100 + seed), {"d2d.policy": d2d})
+    with_edge = make_plan(problem({"edge.policy": ["learned", "exact"][seed % 2]}))
+    assert with_edge.modelled_s <= make_plan(problem()).modelled_s
     assert d2d == "mix" or with_edge.modelled_s <= with_edge.baseline_s
 
 

@@ -23,8 +23,8 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 def on_a_line(settings=None, **first):
     devices = [{"samples": 1, "position_m": (x, 0.0)} for x in (0.0, 10.0, 30.0, 100.0)]
-    question = ask([devices[0] | first, *devices[1:]], settings)
-    return links(question.job, question.profiles)
+    problem = ask([devices[0] | first, *devices[1:]], settings)
+    return links(problem.job, problem.profiles)
 
 
 def test_only_allowed_pairs_in_range_have_links_and_divide_the_band():

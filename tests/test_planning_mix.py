@@ -14,9 +14,9 @@ from sidelink_shared.data.samples import Samples
 MIX = {"d2d.policy": "mix"}
 
 
-def misplaced(question, moves):
+def misplaced(problem, moves):
     """The share of samples that would have to change label for every shard to have the fleet's labels."""
-    counts = np.array([profile.label_counts for profile in question.profiles])
+    counts = np.array([profile.label_counts for profile in problem.profiles])
     for move in moves:
         counts[int(move.sender[1:])] -= move.by_label
         counts[int(move.receiver[1:])] += move.by_label
@@ -36,25 +36,25 @@ def test_two_devices_swap_halves_and_pay_for_both_directions():
 
 
 def test_shards_end_with_the_fleets_labels_and_the_counts_of_balance():
-    question = ask(fleet(), MIX)
-    plan = make_plan(question)
-    assert misplaced(question, ()) > 0.3 and misplaced(question, plan.moves) < 0.001
+    problem = ask(fleet(), MIX)
+    plan = make_plan(problem)
+    assert misplaced(problem, ()) > 0.3 and misplaced(problem, plan.moves) < 0.001
     assert plan.held == make_plan(ask(fleet())).held
 
 
-def test_few_offers_still_mix_a_large_fleet(monkeypatch):
+def test_few_candidates_still_mix_a_large_fleet(monkeypatch):
     monkeypatch.setattr(candidates, "MOST_SWAPS", 400)
-    question = ask(fleet(40), MIX)
-    assert misplaced(question, make_plan(question).moves) < 0.02
+    problem = ask(fleet(40), MIX)
+    assert misplaced(problem, make_plan(problem).moves) < 0.02
 
 
 def test_a_larger_budget_mixes_more():
     left = []
     for budget in (0.0, 0.1, 0.3, 0.5):
-        question = ask(fleet(), MIX | {"d2d.budget": budget})
-        plan = make_plan(question)
+        problem = ask(fleet(), MIX | {"d2d.budget": budget})
+        plan = make_plan(problem)
         assert plan.samples_moved <= budget * sum(plan.held.values())
-        left.append(misplaced(question, plan.moves))
+        left.append(misplaced(problem, plan.moves))
     assert (np.diff(left) < -0.03).all()
 
 
@@ -70,12 +70,12 @@ def test_awkward_fleets_keep_every_limit_through_a_second_plan(seed):
     rng = np.random.default_rng(seed)
     devices = awkward_fleet(rng, rng.integers(2, 14), rng.choice([10, 3000]))
     settings = {"d2d.budget": rng.choice([1, 0.3]).item(), "d2d.neighbours": int(rng.integers(1, 9))}
-    question = ask(devices, MIX | settings)
-    first = make_plan(question)
+    problem = ask(devices, MIX | settings)
+    first = make_plan(problem)
     assert first.held == make_plan(ask(devices, settings)).held
-    later = [p.model_copy(update={"flops_per_s": p.flops_per_s / rng.choice([1, 4])}) for p in question.profiles[:-1]]
-    again = replace(question, profiles=tuple(later), delivered=first.moves, first_round=10)
-    for asked, plan in ((question, first), (again, make_plan(again))):
+    later = [p.model_copy(update={"flops_per_s": p.flops_per_s / rng.choice([1, 4])}) for p in problem.profiles[:-1]]
+    again = replace(problem, profiles=tuple(later), delivered=first.moves, first_round=10)
+    for asked, plan in ((problem, first), (again, make_plan(again))):
         loans = matrix(asked, plan.moves)
         assert loans.sum() <= asked.budget and (loans.sum(axis=1) <= terms(asked)[1]).all()
         for profile in asked.profiles:
@@ -87,20 +87,20 @@ def test_awkward_fleets_keep_every_limit_through_a_second_plan(seed):
 
 
 def test_a_second_plan_pays_only_for_each_labels_increase():
-    question = ask(fleet(), MIX)
-    first = make_plan(question)
-    assert make_plan(replace(question, delivered=first.moves)).transfer_s < first.transfer_s / 50
-    slowed = question.profiles[0].model_copy(update={"flops_per_s": question.profiles[0].flops_per_s / 4})
-    plan = make_plan(replace(question, profiles=(slowed, *question.profiles[1:]), delivered=first.moves))
+    problem = ask(fleet(), MIX)
+    first = make_plan(problem)
+    assert make_plan(replace(problem, delivered=first.moves)).transfer_s < first.transfer_s / 50
+    slowed = problem.profiles[0].model_copy(update={"flops_per_s": problem.profiles[0].flops_per_s / 4})
+    plan = make_plan(replace(problem, profiles=(slowed, *problem.profiles[1:]), delivered=first.moves))
     there = {(move.sender, move.receiver): move.by_label for move in first.moves}
     new = [
         replace(m, samples=np.subtract(m.by_label, there.get((m.sender, m.receiver), 0)).clip(0).sum())
         for m in plan.moves
     ]
-    sending_s = matrix(question, new) * np.nan_to_num(terms(question)[-1], posinf=0)
+    sending_s = matrix(problem, new) * np.nan_to_num(terms(problem)[-1], posinf=0)
     assert plan.transfer_s == pytest.approx((sending_s + sending_s.T).max())
     assert sum(move.samples for move in new) < first.samples_moved / 4
-    assert misplaced(question, plan.moves) < 0.01
+    assert misplaced(problem, plan.moves) < 0.01
 
 
 OWN = Samples(np.zeros((12, 1)), np.arange(12) % 3, np.arange(12))

@@ -20,7 +20,7 @@ from sidelink_shared.system import channel
 
 INVITATIONS = 6_000  # drawn for each estimate
 LEAST_ROUNDS, MOST_ROUNDS = 24, 800
-MOST_CELLS = 400_000  # of a table of draws by device
+MOST_CELLS = 100_000  # of a table of draws by device
 NEWCOMER_SHARES = np.array([0, 0.03, 0.1, 0.3, 0.6, 1])  # of a cohort, which have yet to upload to the edge
 
 

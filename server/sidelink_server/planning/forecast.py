@@ -1,5 +1,6 @@
 """A plan's modelled time in the scenario's own world, with its seed, traces and changes. No decision rests on this."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -18,30 +19,34 @@ MOST_TIMELINES = 200_000  # laid out for one forecast. Past them, the rounds so 
 
 def forecast(problem: PlanningProblem, plan: Plan, most: int = MOST_TIMELINES, baseline: bool = True) -> Plan:
     """The first plan of a run, with its expected times replaced by those of a replay, where one is possible."""
-    job, scenario = problem.job, problem.job.scenario
-    if not can_replay(job, Average(), {}):
+    if not can_replay(problem.job, Average(), {}):
         return plan
-    known = ":" not in scenario.strategy.name  # a user's own strategy may choose its own devices
-    everyone = len(plan.held) == scenario.device_count and all(plan.held.values())
-    if (
-        scenario.steady
-        and not scenario.training.partial_work
-        and everyone
-        and problem.each("samples").all()
-        and max(plan.round_s.values()) < NEVER_S
-    ):
-        return replace(plan, exact=known)
+    exact = ":" not in problem.job.scenario.strategy.name  # a user's own strategy may choose its own devices
+    if _is_certain(problem, plan):
+        return replace(plan, exact=exact)
     moves, transfer_s = _arrivals(problem, plan.moves)
     rounds_s, whole = _rounds_s(problem, moves, plan.edge_flops_per_s, transfer_s, most)
-    if not (plan.moves or plan.edge_flops_per_s):
-        plan = replace(plan, baseline_s=rounds_s)
-    elif baseline:
-        baseline_s, whole_too = _rounds_s(problem, (), {}, 0.0, most)
-        plan, whole = replace(plan, baseline_s=baseline_s), whole and whole_too
-    modelled_s, exact = transfer_s + rounds_s, known and whole and max(rounds_s, plan.baseline_s) < float("inf")
+    baseline_s, whole_baseline = rounds_s, whole
+    if plan.moves or plan.edge_flops_per_s:
+        baseline_s, whole_baseline = _rounds_s(problem, (), {}, 0.0, most) if baseline else (plan.baseline_s, False)
+    if math.isinf(rounds_s + baseline_s):  # the fleet goes offline for good, or one round is too much to replay
+        return plan
     return replace(
-        plan, transfer_s=transfer_s, modelled_s=modelled_s, bound_s=min(plan.bound_s, modelled_s), exact=exact
+        plan,
+        transfer_s=transfer_s,
+        modelled_s=transfer_s + rounds_s,
+        baseline_s=baseline_s,
+        bound_s=min(plan.bound_s, transfer_s + rounds_s),
+        exact=exact and whole and whole_baseline,
     )
+
+
+def _is_certain(problem: PlanningProblem, plan: Plan) -> bool:
+    """If everyone trains in a steady world, with the plan and without, the planner's own sums need no replay."""
+    scenario = problem.job.scenario
+    everyone = len(plan.held) == scenario.device_count and all(plan.held.values()) and problem.each("samples").all()
+    steady = scenario.steady and not scenario.training.partial_work
+    return bool(steady and everyone and max(plan.round_s.values()) < NEVER_S)
 
 
 def _arrivals(problem: PlanningProblem, moves: tuple[Move, ...]) -> tuple[tuple[Move, ...], float]:
@@ -68,11 +73,20 @@ def _rounds_s(
         profile.name: Member(profile, held, (held - pinned) * (profile.name in shares))
         for profile, held, pinned in zip(problem.profiles, holding.held.tolist(), holding.pinned.tolist(), strict=True)
     }
-    alike, each = scenario.steady and not shares, scenario.invited
-    if shares and scenario.edge.task == "step":
-        each *= scenario.training.local_steps * steps_per_pass(job, int(holding.held.max()))
-    count = 1 if alike else min(problem.rounds, max(2, most // each))
+    alike = scenario.steady and not shares
+    count = (
+        1 if alike else min(problem.rounds, most // _timelines_a_round(problem, int(holding.held.max()), bool(shares)))
+    )
+    if not count:
+        return math.inf, False
     rounds_s = replay_s(job, problem.specs, members, range(1, count + 1), start_s)
     later_s = rounds_s[len(rounds_s) // 2 :]
     rest_s = (problem.rounds - count) * sum(later_s) / len(later_s) if count < problem.rounds else 0.0
     return sum(rounds_s) + rest_s, alike or count == problem.rounds
+
+
+def _timelines_a_round(problem: PlanningProblem, samples: int, with_edge: bool) -> int:
+    """Placing a step costs about as much as laying out a local round."""
+    scenario = problem.job.scenario
+    steps = scenario.training.local_steps * steps_per_pass(problem.job, samples)
+    return scenario.invited * (steps if with_edge and scenario.edge.task == "step" else 1)
