@@ -8,6 +8,7 @@ run: $(VENV)/.installed  ## Install, and run the main job. Pass options as ARGS=
 	$(BIN)/sidelink run $(ARGS)
 
 test: $(VENV)/.installed  ## Install, and run the tests on all cores. Those that need torch are skipped without it.
+	$(BIN)/python -m compileall -q shared server client launch  # once, and not in every process that a test starts
 	$(BIN)/python -m pytest --numprocesses auto --dist loadfile $(ARGS)
 
 lint: $(VENV)/.installed-dev

@@ -5,7 +5,8 @@
 The search is coordinate descent on the geometric mean of the time to the target. A knob is one or more ladders of
 settings. It tries the rungs next to its own and the marked rung of every other ladder, and moves while that gains 2%.
 A single rival turns the rate, the passes and its own knob. The best rival and Sidelink turn every knob, from the same
-start; Sidelink alone may move samples. Results are added to OUT.toml, which has the form of the race's own file.
+start; Sidelink alone may move samples. In the other worlds, each starts from its settings on `phones` and turns every
+knob once. Results are added to OUT.toml, which has the form of the race's own file.
 """
 
 import argparse
@@ -108,7 +109,7 @@ def settings_of(position):
     return {key: value for name, rung in position for key, value in LADDERS[name][0][rung].items()}
 
 
-def search(base, knobs, position):
+def search(base, knobs, position, once):
     tried = {}
 
     def times_s(candidate, best):
@@ -138,6 +139,7 @@ def search(base, knobs, position):
                         break
                 else:
                     break
+        moved = moved and not once
     return settings_of(position), len(tried)
 
 
@@ -171,7 +173,7 @@ def main():
         fixed = {OURS: {"d2d.policy": "mix"}, "Centralised": {"training.centralised": True}}.get(name, {})
         knobs = KNOBS if name in (BEST, OURS) else [["rate"]] if fixed else [["rate"], ["passes"], [name]]
         position = start(knobs, stored().get("phones", {}).get(name))
-        found, count = search(overrides_of(world, options.fashion) | PLAIN | fixed, knobs, position)
+        found, count = search(overrides_of(world, options.fashion) | PLAIN | fixed, knobs, position, world != "phones")
         everything = stored()
         everything.setdefault(world, {})[name] = fixed | found
         options.out.write_text(tomli_w.dumps(everything))

@@ -71,3 +71,12 @@ def test_an_interrupted_run_ends_as_numpy_says_it_should(stored):
     if complete.summary["format"] > 1:
         np.testing.assert_allclose(run.weights, complete.weights, atol=1e-5, rtol=0)
         assert run.summary["modelled_s"] == pytest.approx(complete.summary["modelled_s"])
+
+
+def test_replies_in_flight_and_the_state_of_methods_resume(tmp_path):
+    stored = shutil.copytree(Path(__file__).parent / "stored" / "format-2", tmp_path / "stored")
+    run = sidelink.resume(stored / "asynchronous-interrupted", report=False)
+    assert run.summary["event_counts"] == {"resumed": 1}
+    np.testing.assert_allclose(
+        run.weights, sidelink.read_run(stored / "asynchronous-complete").weights, atol=1e-5, rtol=0
+    )

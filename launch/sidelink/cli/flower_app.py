@@ -13,11 +13,11 @@ class AppProgress(RunProgress):
     """Only the ServerApp knows how many rounds there will be, and its run cannot be resumed."""
 
     def began(self, folder: Path, rounds: int) -> None:
-        self._bar.update(self._task, description=f"the app's own output is in {folder / 'logs'}")
+        self._update(description=f"the app's own output is in {folder / 'logs'}")
 
     def round_ended(self, row: Row) -> None:
         accuracy = "" if row["accuracy"] is None else f"accuracy {row['accuracy']:.4f}, "
-        self._bar.update(self._task, completed=row["round"])
+        self._update(completed=row["round"])
         self._say(f"round {row['round']}: {accuracy}an estimated {row['modelled_s']:.3g} s")
 
 
