@@ -181,6 +181,8 @@ def test_differential_privacy_averages_no_round_that_lacks_a_reply(run_small, bl
     np.testing.assert_allclose(run.weights, expected, atol=1e-5)
     with pytest.raises(sidelink.RunError, match="no new weights in any round"):
         run_small(chosen | {"training.deadline_s": 0.7})
+    late = run_small(chosen | {"devices.slow.availability": [[0.9, 100]]})
+    assert [(event["kind"], event["round"]) for event in late.events] == [("not_aggregated", 1), ("not_aggregated", 2)]
 
 
 def test_fedprox_pulls_each_step_toward_the_global_weights(run_small, blobs):

@@ -66,9 +66,10 @@ def test_transport_and_clock_change_nothing(run_small, seed):
     assert_same(run_small(drawn(seed)), run_small(drawn(seed) | real))
 
 
-def test_the_centralised_reference_is_the_same_over_grpc(run_small):
+def test_the_centralised_reference_is_the_same_over_grpc_and_resumed(run_small, interrupt_small):
     settings = {"training.centralised": True, "d2d.policy": "off", "training.batch_size": 100}
-    assert_same(run_small(settings), run_small(settings | {"runtime.transport": "grpc"}))
+    assert_same(run := run_small(settings), run_small(settings | {"runtime.transport": "grpc"}))
+    assert_same(run, sidelink.resume(interrupt_small(settings, 3), report=False))
 
 
 @pytest.mark.parametrize("seed", range(16))

@@ -70,7 +70,9 @@ class Dispatch:
     def open(self, weights: Vector, broadcast: Arrays, plan_versions: Mapping[str, int]) -> None:
         """A round begins, on the real clock too."""
         self._weights, self._plan_versions, self.faults = weights, plan_versions, []
-        self._extras = {f"algorithm.{name}": np.asarray(value) for name, value in broadcast.items()}
+        self._extras = {f"algorithm.{name}": np.array(value) for name, value in broadcast.items()}
+        for array in self._extras.values():  # in memory, every device is handed the same ones
+            array.setflags(write=False)
         self.download_bits = (1 + size_bytes(self._extras) / weights.nbytes) * self._job.model_bits
         self._sent_at, self._sent = self._membership.sent_at(), dict[str, Sent]()
         self._pacer = clock.Pacer(self._job.scenario.runtime, None)

@@ -41,7 +41,8 @@ class FlowerStrategy:
         self._layers = strategy_state.layers(self._strategy)
         self._ids: dict[str, int] = {}  # of every device that was ever offered, as a lost one is in `nodes` no more
         self._configured: tuple[int, Instruction] | None = None
-        if statistics and any(hasattr(layer, "noise_multiplier") for layer in self._layers):
+        self._private = [layer for layer in self._layers if hasattr(layer, "noise_multiplier")]
+        if statistics and self._private:
             raise InputError(
                 "strategy.name: the model's running statistics are averaged without noise, which would defeat "
                 "differential privacy; use GroupNorm or LayerNorm in place of batch normalisation"
@@ -90,6 +91,8 @@ class FlowerStrategy:
         return self._configured[1]
 
     def aggregate(self, round_: int, updates: Sequence[Update], failures: Mapping[str, str]) -> Vector | None:
+        if any(len(updates) < getattr(layer, "num_sampled_clients", 0) for layer in self._private):
+            return None  # as Flower does on a failure. Too few may also be online, and the noise would be too weak
         replies = [Message(_content(update), reply_to=self._request(update.device)) for update in updates]
         for name, status in failures.items():
             replies.append(Message(Error(*_NO_REPLY.get(status, _GONE)), reply_to=self._request(name)))

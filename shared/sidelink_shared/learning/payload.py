@@ -25,7 +25,7 @@ class Payloads:
         self, weights: Vector, start: Vector, extras: Arrays, state: Arrays, rng: Callable[[], np.random.Generator]
     ) -> Arrays:
         """Each vector has a codec state of its own, under its name in `state`."""
-        arrays = {_EXTRA + name: np.asarray(value) for name, value in extras.items()}
+        arrays = {_EXTRA + name: np.array(value) for name, value in extras.items()}
         if not self._codec:
             return {"weights": weights, **arrays}
         size, generator = self._trained, rng()
