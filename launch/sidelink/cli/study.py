@@ -153,4 +153,4 @@ def print_grid(grid: "Grid", labels: dict[str, str] | None = None) -> None:
     for label, *cells in grid.rows:
         label, *caveats = label.split("\n")
         table.add_row("\n".join([(labels or {}).get(label) or label, *caveats]), *cells)
-    console().print(f"\n{grid.title}. {grid.caption}", table)
+    console().print(f"\n{grid.title}. {grid.caption}".rstrip(), table)

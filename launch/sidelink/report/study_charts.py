@@ -82,7 +82,7 @@ def _draw_bars(axes: Axes, arms: Sequence[Arm], study: Study, measure: str, titl
         longest = max(longest, end := max([length, *seeds]))
         axes.annotate(words, (end, row), (4, -0.5), textcoords="offset points", va="center", annotation_clip=False)
     timeline.name_rows(axes, [text.label(arm.label) for arm in arms], named)
-    axes.set(title=title, xlim=(0, 1.4 * (longest or 1)), xticks=[])
+    axes.set(title=title, xlim=(0, 1.4 * (longest or 1)), ylim=(max(len(arms), 3) - 0.5, -0.5), xticks=[])
     axes.spines["bottom"].set_visible(False)
 
 
