@@ -97,8 +97,8 @@ def test_fedbuff_with_no_staleness_is_fedavg(run_small):
     ("settings", "down", "up"),
     [
         ({}, 80, 80),
-        ({"compression.method": "quantise"}, 80, 4 + 20),
-        ({"compression.method": "quantise", "compression.bits": 3}, 80, 4 + 8),
+        ({"compression.method": "quantise"}, 80, 4 + 8 * 3),
+        ({"compression.method": "quantise", "compression.bits": 3}, 80, 4 + 3 * 3),
         ({"compression.method": "top-k", "compression.share": 0.11}, 80, 3 * (4 + 1)),
         ({"training.algorithm": "scaffold"}, 160, 160 + 1),
     ],
@@ -118,7 +118,7 @@ def test_quantising_rounds_to_a_neighbouring_level_without_bias(bits):
     update = rng.standard_normal(37, np.float32)
     gap = 2 * np.abs(update).max() / (2**bits - 1)
     decoded = np.array([codec.decode(codec.encode(update, {}, rng), 37) for _ in range(1000)])
-    assert len(codec.encode(update, {}, rng)) == 4 + math.ceil(37 * bits / 8)
+    assert len(codec.encode(update, {}, rng)) == 4 + bits * math.ceil(37 / 8)
     assert np.abs(decoded - update).max() < 1.02 * gap
     assert np.abs(decoded.mean(axis=0, dtype=float) - update).max() < 0.08 * gap
     assert not codec.decode(codec.encode(0 * update, {}, rng), 37).any()

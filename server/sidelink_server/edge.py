@@ -107,8 +107,7 @@ class EdgeService:
             if learner.is_plain(config):
                 done = learner.descend_plainly(weights, learner.hold(samples), len(samples), batches, request.round)
             else:
-                gradients = (learner.gradient_of(samples, batch) for batch in batches)
-                done = learner.descend(weights, gradients, len(samples), batches, local)
+                done = learner.descend(weights, learner.gradients(samples, batches), len(samples), batches, local)
         return TrainReply(weights=done.weights.tobytes(), loss=done.loss, effective_steps=done.effective_steps)
 
     def _holds(self, request: Holding) -> Holding:

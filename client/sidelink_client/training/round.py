@@ -95,10 +95,11 @@ class Round:
         if learner.is_plain(local.config) and not (in_blocks or (self._on_host_clock and invitation.limit_s)):
             held = learner.hold(samples) if steps.handed_over else work.held()
             return learner.descend_plainly(weights, held, len(samples), batches, invitation.round)
-        gradients = (
-            learner.gradient_of(samples, batch) if steps.handed_over else partial(self._gradient, step, batch)
-            for step, batch in enumerate(batches)
-        )
+        gradients: Iterator[Gradient]
+        if in_blocks or (batches[0] is None and not steps.handed_over):  # blocks keep a whole shard laid out
+            gradients = (partial(self._gradient, step, batch) for step, batch in enumerate(batches))
+        else:
+            gradients = learner.gradients(samples, batches)
         return learner.descend(weights, self._paced(gradients), len(samples), batches, local)
 
     def _paced(self, gradients: Iterator[Gradient]) -> Iterator[Gradient]:

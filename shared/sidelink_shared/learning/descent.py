@@ -1,7 +1,8 @@
 """A round of local training, as a device or the edge takes it."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,7 +79,7 @@ class Learner:
         """
         model, size, rate = self.model, self.trained, local.learning_rate
         momentum, mu = self.scenario.training.momentum, float(local.config.get(PROXIMAL_MU, 0))
-        velocity, losses, speed, moved = np.zeros(size, np.float32), [], 0.0, 0.0
+        (velocity, pull), losses, speed, moved = np.zeros((2, size), np.float32), [], 0.0, 0.0
         for step in steps:
             gradient, loss, count = step(weights)
             mean = (gradient / count).astype(np.float32, copy=False)
@@ -87,23 +88,28 @@ class Learner:
                 with self.blamed():
                     direction[:] = self.algorithm.gradient(direction, trained, local)
             if mu:
-                direction += mu * (trained - local.start)
+                direction += np.multiply(np.subtract(trained, local.start, out=pull), mu, out=pull)
             if momentum:
-                direction += momentum * velocity
-                velocity = direction + model.l2 * trained
+                velocity *= momentum
+                direction += velocity
+                velocity[:] = direction + model.l2 * trained if model.l2 else direction
             weights = model.step(weights, mean, rate)
             losses.append(loss)
             speed = momentum * speed + 1 - rate * mu * moved
             moved += speed
         return self._outcome(weights, losses, samples, batches, moved)
 
-    def gradient_of(self, samples: Samples, batch: Batch) -> Gradient:
-        def gradient(weights: Vector) -> tuple[NDArray[Any], float, int]:
-            picked = samples if batch is None else samples[batch]
-            prepared = self.model.prepare(*inputs(self.model, self.scenario, picked))
-            return *self.model.gradient(weights, prepared), len(picked)
+    def gradients(self, samples: Samples, batches: list[Batch]) -> Iterator[Gradient]:
+        """Of each batch of these samples."""
+        model, (x, y) = self.model, inputs(self.model, self.scenario, samples)
+        whole = model.prepare(x, y) if batches[0] is None else None
 
-        return gradient
+        def gradient(batch: Batch, weights: Vector) -> tuple[NDArray[Any], float, int]:
+            if batch is None:
+                return *model.gradient(weights, whole), len(y)
+            return *model.gradient(weights, model.prepare(x.take(batch, 0), y[batch])), len(batch)
+
+        return (partial(gradient, batch) for batch in batches)
 
     def loss_rms(self, weights: Vector, samples: Samples) -> float:
         return (self.model.squared_loss(weights, *inputs(self.model, self.scenario, samples)) / len(samples)) ** 0.5

@@ -80,7 +80,9 @@ class Model(ABC):
         return self.l2 / 2 * float(weights @ weights)
 
     def step(self, weights: Vector, mean_gradient: Vector, learning_rate: float) -> Vector:
-        return np.subtract(weights, np.float32(learning_rate) * (mean_gradient + np.float32(self.l2) * weights))
+        slope = mean_gradient + np.float32(self.l2) * weights if self.l2 else mean_gradient
+        change = np.float32(learning_rate) * slope
+        return np.subtract(weights, change, out=change)
 
     def hold(self, x: NDArray[np.float32], y: Labels) -> Any:
         """Lay out a device's samples as `descend` wants them. The result is kept for as long as the samples are."""
