@@ -161,7 +161,7 @@ class Coordinator:
             estimate.planned = (estimate.cpu.slowness, estimate.uplink.slowness)
         believed = tuple(replanning.as_believed(state, profile, self._membership.nodes) for profile in profiles)
         offline = self._offline(at_s)
-        state.unplanned = state.unplanned & offline if state.held else set(offline)
+        state.unplanned = replanning.left_out(state, offline)
         moves = self._ledger().moves()
         return PlanningProblem(self.job, believed, first_round, moves, offline, at_s, self._world.specs)
 

@@ -24,7 +24,7 @@ class CoordinatorState(BaseModel):
     estimates: dict[str, Estimate] = {}
     without_edge: set[str] = set()
     broken_links: dict[str, set[str]] = {}
-    unplanned: set[str] = set()  # offline whenever a plan was made, or at either end of a loan that was recalled
+    unplanned: set[str] = set()  # offline when a plan was last weighed, or at either end of a loan that was recalled
     rested: set[str] = set()  # not drawn, though they hold a few private samples
 
 
@@ -86,6 +86,18 @@ def has_drifted(state: CoordinatorState, job: Job, profile: Profile) -> bool:
     cpu, uplink = estimate.planned
     change_s = compute_s * abs(estimate.cpu.slowness - cpu) + sending_s * abs(estimate.uplink.slowness - uplink)
     return change_s > _DRIFT * state.round_s
+
+
+def left_out(state: CoordinatorState, offline: Collection[str]) -> set[str]:
+    """The devices that a plan made now cannot count on, and whose return may call for another.
+
+    Where no loan has paid, a device is looked at only once, so that slow links are not planned for again and again.
+    """
+    if not state.held:
+        return set(offline)
+    borrowers = {loan.borrower for loan in state.loans}
+    could_lend = {name for name, held in state.held.items() if held and state.loans} - borrowers - state.rested
+    return (state.unplanned | could_lend).intersection(offline)
 
 
 def has_newcomers(state: CoordinatorState, offline: Collection[str]) -> bool:

@@ -29,12 +29,7 @@ class Labels:
 
     @classmethod
     def of(cls, problem: PlanningProblem, balanced: tuple[Move, ...]) -> Self:
-        own, lendable = np.zeros((2, len(problem.profiles), problem.job.shape.labels + 1), np.int64)
-        for device, profile in enumerate(problem.profiles):
-            if profile.label_counts is None or profile.lendable_counts is None:
-                own[device, -1], lendable[device, -1] = profile.samples, profile.samples - profile.private
-            else:
-                own[device, :-1], lendable[device, :-1] = profile.label_counts, profile.lendable_counts
+        own, lendable = problem.label_tables()
         known = holdings(problem, balanced).held
         for move in balanced:
             known[problem.positions[move.receiver]] -= move.samples * bool(own[problem.positions[move.sender], -1])

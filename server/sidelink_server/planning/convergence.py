@@ -24,9 +24,8 @@ MOST_ROUNDS = 200  # a larger `training.rounds` is taken for a cap that was neve
 
 def own_labels(problem: PlanningProblem) -> Floats:
     """Counts by device and label. A device that hides its counts is taken to have the fleet's labels."""
-    none = (0,) * problem.job.shape.labels
-    known = np.array([profile.label_counts or none for profile in problem.profiles], float)
-    hidden = problem.each("samples") - known.sum(axis=1)
+    own = problem.label_tables()[0]
+    known, hidden = own[:, :-1], own[:, -1]
     return known + np.outer(hidden, _shares(known.sum(axis=0) + (not known.any())))
 
 

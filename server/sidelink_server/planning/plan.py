@@ -71,6 +71,16 @@ class PlanningProblem:
             self._columns[field].setflags(write=False)
         return self._columns[field]
 
+    def label_tables(self, by_label: bool = True) -> tuple[Ints, Ints]:
+        """Own and lendable samples by device and label. One more label, the last, is for those that go by count."""
+        own, lendable = np.zeros((2, len(self.profiles), self.job.shape.labels * by_label + 1), np.int64)
+        for device, profile in enumerate(self.profiles):
+            if by_label and profile.label_counts is not None and profile.lendable_counts is not None:
+                own[device, :-1], lendable[device, :-1] = profile.label_counts, profile.lendable_counts
+            else:
+                own[device, -1], lendable[device, -1] = profile.samples, profile.samples - profile.private
+        return own, lendable
+
     @cached_property
     def _columns(self) -> dict[str, Floats]:
         return {}

@@ -19,6 +19,8 @@ TRANSFER_MARGIN = 0.25  # of its transfer, which is certain while the saving is 
 NOISE_MARGIN = 0.5  # standard deviations of the saving in one run
 MODEL_MARGIN = 0.03  # of the run, if the saving rests on the model of convergence
 
+ROUNDS_FACTORS = 0.02, 1e6  # limits on that model, for plans under which hardly any reply is in time
+
 
 @dataclass(frozen=True)
 class Priced:
@@ -68,22 +70,17 @@ class Pricer:
     def price(self, moves: tuple[Move, ...], rested: Mask | None = None, shares: Floats | None = None) -> Priced:
         """For `rounds` rounds. Without `shares`, the edge serves those for whom it is worthwhile."""
         holding, rested = holdings(self.problem, moves), self._nobody if rested is None else rested
-        options = [shares]
-        if shares is None:
-            options = [np.where((holding.held > holding.pinned) & ~rested, edge.offered(self.problem), 0.0)]
-            if edge.may_withhold(self.problem.job):
-                options = [edge.worthwhile(self.times, holding, options[0])]
-                options += [0 * options[0]] if options[0].any() and not self.steady else []
+        options = self._edge_options(holding, rested) if shares is None else [shares]
         sending_s = self.sending_s(moves)
         return min((self._with(moves, holding, each, rested, sending_s) for each in options), key=lambda p: p.total_s)
 
-    def for_progress(self, priced: Priced, counts: Floats | None = None) -> Priced:
+    def for_progress(self, priced: Priced) -> Priced:
         """For as many rounds as make the progress of `rounds` rounds on the devices' own shards."""
         if not self.counts_progress:
             return priced
-        counts = convergence.labels_after(self.problem, self.own_labels, priced.moves) if counts is None else counts
+        counts = convergence.labels_after(self.problem, self.own_labels, priced.moves)
         own, made = self._own_progress, self._progress(priced, counts)
-        factor = min(own / made, 1e6) if own and made else 1.0 if made == own else 0.1 if made else 1e6
+        factor = float(np.clip((own + 1e-12) / (made + 1e-12), *ROUNDS_FACTORS))
         return replace(priced, rounds=priced.rounds * factor, spread_s=priced.spread_s * math.sqrt(factor))
 
     def pays(self, new: Priced, old: Priced) -> bool:
@@ -93,6 +90,14 @@ class Pricer:
             margin_s += LEAST_GAIN * old.total_s + TRANSFER_MARGIN * new.transfer_s
             margin_s += NOISE_MARGIN * math.hypot(new.spread_s, old.spread_s)
         return new.total_s + margin_s < old.total_s
+
+    def _edge_options(self, holding: Holdings, rested: Mask) -> list[Floats]:
+        """In a changing world, shares that help each device at its usual speeds are still held against having none."""
+        shares = np.where((holding.held > holding.pinned) & ~rested, edge.offered(self.problem), 0.0)
+        if not edge.may_withhold(self.problem.job):
+            return [shares]
+        shares = edge.worthwhile(self.times, holding, shares)
+        return [shares, np.zeros_like(shares)] if shares.any() and not self.steady else [shares]
 
     @cached_property
     def _own_progress(self) -> float:

@@ -28,7 +28,7 @@ def minimise(
     programme.row_lower_, programme.row_upper_ = np.where(np.arange(len(limits)) < equalities, limits, -np.inf), limits
     columns = programme.a_matrix_
     columns.start_, columns.index_, columns.value_ = matrix.indptr, matrix.indices, matrix.data
-    highs = highspy.Highs()
+    highs = highspy.Highs()  # type: ignore[no-untyped-call]
     highs.setOptionValue("output_flag", False)
     highs.setOptionValue("solver", method)
     highs.passModel(programme)

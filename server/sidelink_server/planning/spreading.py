@@ -22,9 +22,11 @@ LEFTOVER = 0.1  # of what it may lend. A device that is to hold nothing sends so
 class Spread:
     def __init__(self, problem: PlanningProblem, bps: Floats, cost: AffineCost, by_label: bool) -> None:
         self._problem, self._cost, self._count = problem, cost, len(problem.profiles)
-        self.own, self._lendable = _tables(problem, by_label)
+        self.own, self._lendable = (table.astype(float) for table in problem.label_tables(by_label))
         standing = {(problem.positions[m.sender], problem.positions[m.receiver]): m for m in problem.delivered}
-        routes = _best_links(problem, bps * self._lendable.any(axis=1)[:, None], cost) | np.eye(self._count, dtype=bool)
+        routes = _best_links(problem, bps * (self._lendable.sum(axis=1, keepdims=True) > 0), cost) | np.eye(
+            self._count, dtype=bool
+        )
         for pair in standing:
             routes[pair] = True
         self._sender, self._receiver = np.nonzero(routes)
@@ -39,9 +41,10 @@ class Spread:
         self._delivered = np.zeros((len(rate), self.own.shape[1]))
         keys = self._sender * self._count + self._receiver
         for (sender, receiver), move in standing.items():
-            route, labelled = np.searchsorted(keys, sender * self._count + receiver), by_label and move.by_label
-            self._delivered[route] = (*move.by_label, 0) if labelled else self._lendable[sender] * 0
-            if not labelled and self._lendable[sender, -1]:
+            route = np.searchsorted(keys, sender * self._count + receiver)
+            if by_label and move.by_label:
+                self._delivered[route, :-1] = move.by_label
+            elif self._lendable[sender, -1]:
                 self._delivered[route, -1] = move.samples
         self.restart()
 
@@ -136,17 +139,6 @@ def _quickness(cost: AffineCost, held: Floats, receivers: Mask) -> Floats:
     round_s = np.maximum(cost.start_s + compute_s, 1e-12)
     power = min(8, 1.4 / max(0.1, (compute_s / round_s)[receivers].max()))
     return np.exp(np.clip(power * np.log(np.median(round_s[receivers]) / round_s), -30, 30))
-
-
-def _tables(problem: PlanningProblem, by_label: bool) -> tuple[Floats, Floats]:
-    """Own and lendable samples by device and label. The last label stands for samples that go by count alone."""
-    own, lendable = np.zeros((2, len(problem.profiles), problem.job.shape.labels * by_label + 1))
-    for device, profile in enumerate(problem.profiles):
-        if by_label and profile.label_counts is not None and profile.lendable_counts is not None:
-            own[device, :-1], lendable[device, :-1] = profile.label_counts, profile.lendable_counts
-        else:
-            own[device, -1], lendable[device, -1] = profile.samples, profile.samples - profile.private
-    return own, lendable
 
 
 def _best_links(problem: PlanningProblem, bps: Floats, cost: AffineCost) -> Mask:
