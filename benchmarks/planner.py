@@ -11,9 +11,7 @@ import resource
 import sys
 import time
 
-from sidelink.scenarios import load
-from sidelink.setup import set_up
-from sidelink_server.planning.plan import PlanningProblem
+from sidelink.planning import first_problem
 from sidelink_server.planning.planner import make_plan, warm_up
 from watching import drawn_fleet
 
@@ -33,18 +31,15 @@ CASES = {  # name: devices, settings, target in seconds
     "100 mix, Dirichlet": (100, MIX | {"data.partition": "dirichlet"}, 5),
     "100 mix, 8 neighbours": (100, MIX | NEAR, 5),
     "100 mix, edge": (100, MIX | EDGE, 5),
+    "100 mix, 8 neighbours, 10 a round": (100, MIX | NEAR | {"selection.devices": 10}, 1),
+    "5,000 off, 10 a round": (5000, {"d2d.policy": "off", "selection.devices": 10}, 0.1),
     "1,000 mix, 8 neighbours": (1000, MIX | NEAR, None),
 }
 
 
-def problem(devices: int, settings: dict) -> PlanningProblem:
-    setup = set_up(load("cai2019", settings | {"devices": drawn_fleet(devices, 60_000 // devices)}))
-    return PlanningProblem(setup.job, setup.profiles())
-
-
 def measure(name: str) -> str:
     devices, settings, target_s = CASES[name]
-    asked = problem(devices, settings)
+    asked = first_problem("cai2019", settings | {"devices": drawn_fleet(devices, 60_000 // devices)})
     warm_up(asked.job.scenario)
     started = time.process_time()
     plan = make_plan(asked)

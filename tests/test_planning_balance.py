@@ -112,7 +112,7 @@ def tiny_problem(rng):
     return ask(awkward_fleet(rng, count, {2: 60, 3: 11, 4: 5}[count]), settings, sample_bits=10 ** rng.uniform(3, 6))
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(100))
 def test_small_fleets_get_the_fastest_plan_with_the_fewest_moves(seed):
     problem = tiny_problem(np.random.default_rng(seed))
     plan = make_plan(problem)

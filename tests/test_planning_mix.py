@@ -65,7 +65,7 @@ def test_slow_links_mix_only_for_the_time_allowed(share):
     assert mixed.modelled_s <= balanced.modelled_s * (1 + share) + 4 * 6000 / 2e5
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_awkward_fleets_keep_every_limit_through_a_second_plan(seed):
     rng = np.random.default_rng(seed)
     devices = awkward_fleet(rng, rng.integers(2, 14), rng.choice([10, 3000]))

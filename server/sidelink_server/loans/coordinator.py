@@ -14,18 +14,21 @@ from sidelink_server.planning import resting
 from sidelink_server.planning.forecast import forecast
 from sidelink_server.planning.plan import Plan, PlanningProblem
 from sidelink_server.planning.planner import better_plan, make_plan
+from sidelink_server.planning.uncertainty import trace_slowness
 from sidelink_server.record.holdings import write_holdings
 from sidelink_server.record.recorder import Recorder
 from sidelink_server.record.rows import Transfers
 from sidelink_server.rounds.fleet_world import FleetWorld
 from sidelink_server.rounds.flight import Flight, Member
 from sidelink_server.rounds.membership import Membership
+from sidelink_shared.config.data import TraceSource
 from sidelink_shared.config.job import Job
 from sidelink_shared.offload.steps import steps_per_pass
 from sidelink_shared.system import clock, host
 from sidelink_shared.transport.orders import Assign, Assigned
 
 _MOST_TIMELINES = 5_000  # laid out for `planned_s`, which must cost a run little
+_TRACE_SLACK = 2.0  # on that range, which is taken from a sample of its moments
 _EXCHANGE_S = 0.0005  # roughly what a message and its reply cost the host
 
 
@@ -37,6 +40,7 @@ class Coordinator:
         self._probe = LinkProbe(job, membership)
         self._replans = job.scenario.d2d.policy != "off" and job.scenario.d2d.replan
         self._drifted = False
+        self._usual: dict[TraceSource, tuple[float, float]] = {}  # the range of each trace's slowness
         self._orders: dict[str, Assign] = {}  # the last that each device was given
         self.assigned: dict[str, Assigned] = {}  # and its answer
         self.plan_versions: dict[str, int] = {}
@@ -105,10 +109,20 @@ class Coordinator:
                 steps = scenario.training.local_steps * steps_per_pass(self.job, report.samples)
                 noise = estimates.cpu_noise(scenario, steps)
                 estimate.cpu.read(report.s_per_flop * profile.flops_per_s, noise, -(noise**2) / 2)
-            if report.uplink_slowness:
-                traced = bool(self._world.specs[profile.index].uplink_trace)
-                estimate.uplink.read(report.uplink_slowness, estimates.uplink_noise(scenario, traced))
+            if slowness := report.uplink_slowness:
+                trace = self._world.specs[profile.index].uplink_trace if scenario.runtime.clock != "host" else None
+                if trace and self._is_usual(trace, slowness / estimate.uplink.slowness):
+                    slowness = estimate.uplink.slowness
+                estimate.uplink.read(slowness, estimates.uplink_noise(scenario, bool(trace)))
             self._drifted = self._drifted or self._has_drifted(name)
+
+    def _is_usual(self, trace: TraceSource, slowness: float) -> bool:
+        """Every plan allows for a trace's own dips, and they pass, so one of them is no sign of a lasting change."""
+        if trace not in self._usual:
+            usual = trace_slowness(trace, "uplink", self.job.upload_bits)
+            self._usual[trace] = usual.min() / _TRACE_SLACK, usual.max() * _TRACE_SLACK
+        least, most = self._usual[trace]
+        return least <= slowness <= most
 
     def _has_drifted(self, name: str) -> bool:
         return replanning.has_drifted(self.state, self.job, self._membership.known[name].profile)

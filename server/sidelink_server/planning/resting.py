@@ -17,7 +17,7 @@ MOST_OF_A_LABEL = 0.1  # of the fleet's samples with that label, on all rested d
 
 def allowed(scenario: Scenario, round_: int) -> bool:
     """Only on the way to a target, and only in the first half of the rounds, in case it needs every sample."""
-    sampled = scenario.invited < scenario.device_count
+    sampled = scenario.cohort < scenario.device_count
     return bool(sampled and scenario.training.target_accuracy and round_ <= scenario.training.rounds / 2)
 
 

@@ -16,12 +16,14 @@ from sidelink_server.planning.plan import Mask
 from sidelink_server.planning.pricing import Priced, Pricer
 from sidelink_server.planning.round_times import holdings
 from sidelink_server.planning.spreading import Spread
+from sidelink_shared.config.scenario import Scenario
 
 FIRST_TRANSFER = 0.5  # of the run with nothing moved
 SHORTER = 0.65  # each later transfer time, as a share of the last
 MOST_TRANSFER_TIMES = 8
 DROPPED = 0.2  # of the receivers, at each stage
 FIRST_STEPS, LATER_STEPS = 24, 12
+SPARE = 1.3  # holders for each reply that a round needs, which over-selection keeps at least
 PATIENCE = 3  # stages without a gain
 
 
@@ -78,8 +80,7 @@ def _dropping(pricer: Pricer, spread: Spread, receivers: Mask, most_s: float, mi
 
 def _drop_some(pricer: Pricer, spread: Spread, receivers: Mask) -> bool:
     """Drop those that took the least, as long as whole cohorts can still be drawn and everyone has a receiver."""
-    scenario, online = pricer.problem.job.scenario, pricer.cohorts.online
-    least = scenario.invited if scenario.invited < scenario.device_count else 1
+    least, online = _least_holders(pricer.problem.job.scenario), pricer.cohorts.online
     before, spare = int(receivers.sum()), online[receivers].sum() - least
     wanted = math.ceil(DROPPED * before)
     for device in sorted(np.flatnonzero(receivers).tolist(), key=spread.flexible.tolist().__getitem__)[: 3 * wanted]:
@@ -91,9 +92,14 @@ def _drop_some(pricer: Pricer, spread: Spread, receivers: Mask) -> bool:
 def _priced(pricer: Pricer, spread: Spread, receivers: Mask) -> Priced:
     moves = spread.moves(receivers)
     priced = pricer.for_progress(pricer.price(moves, resting.choose(pricer, moves, ~receivers)))
-    scenario, own = pricer.problem.job.scenario, pricer.problem.each("samples")
-    if scenario.invited < scenario.device_count:  # a plan may not shorten rounds by shrinking their cohorts
-        holders = ((priced.holding.held > 0) & ~priced.rested).sum()
-        if holders < min(scenario.invited, np.count_nonzero(own)):
-            return pricer.for_progress(pricer.price(()))
+    holders, owners = (priced.holding.held > 0) & ~priced.rested, pricer.problem.each("samples") > 0
+    if holders.sum() < min(_least_holders(pricer.problem.job.scenario), owners.sum()):
+        return pricer.for_progress(pricer.price(()))
     return priced
+
+
+def _least_holders(scenario: Scenario) -> int:
+    """A plan may not shorten rounds by shrinking a cohort that the scenario has set. Spare invitations may go."""
+    if scenario.selection.concurrency:
+        return max(scenario.cohort, scenario.invited)
+    return min(scenario.invited, math.ceil(SPARE * scenario.cohort)) if scenario.cohort < scenario.device_count else 1

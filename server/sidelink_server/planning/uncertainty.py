@@ -50,6 +50,12 @@ def online_shares(problem: PlanningProblem, span_s: float) -> Floats:
     return shares
 
 
+def trace_slowness(source: TraceSource, direction: Direction, bits: float) -> Floats:
+    """The time that these bits take at moments spread over the trace, over their time at its mean rate."""
+    trace, moments = load_trace(source, direction), np.arange(TRACE_LOOKS) / TRACE_LOOKS
+    return np.array([trace.sending_s(bits, at * trace.period_s) for at in moments.tolist()]) * trace.mean_bps / bits
+
+
 def draw(times: RoundTimes, online: Floats, passes: int, rng: np.random.Generator) -> Luck:
     problem, job, world = times.problem, times.job, times.job.scenario.world
     shape, modelled = (passes, len(online)), job.scenario.runtime.clock != "host"
@@ -59,11 +65,7 @@ def draw(times: RoundTimes, online: Floats, passes: int, rng: np.random.Generato
         sigma = FADE_SPREAD / np.sqrt(np.maximum(1, times.upload_s / world.coherence_s))
         upload_s *= np.exp(sigma * rng.standard_normal(shape))
 
-    @cache
-    def slowness(source: TraceSource, direction: Direction, bits: float) -> Floats:
-        trace, moments = load_trace(source, direction), np.arange(TRACE_LOOKS) / TRACE_LOOKS
-        return np.array([trace.sending_s(bits, at * trace.period_s) for at in moments.tolist()]) * trace.mean_bps / bits
-
+    slowness = cache(trace_slowness)
     # Devices with one trace meet the same moment of it in a round.
     moment = np.resize(rng.permutation(TRACE_LOOKS), passes)
     for device, spec in enumerate(specs(problem) if modelled else ()):
