@@ -145,7 +145,7 @@ def test_a_client_loads_no_solver_plotter_or_torch(small, tmp_path):
     (tmp_path / "spy.py").write_text(
         "import sys, numpy\n"
         "def policy(task, rng):\n"
-        "    print('loaded:', sorted({'cvxpy', 'matplotlib', 'torch', 'grpc'} & set(sys.modules)))\n"
+        "    print('loaded:', sorted({'highspy', 'matplotlib', 'torch', 'grpc'} & set(sys.modules)))\n"
         "    return numpy.ones(9, bool)\n"
     )
     (tmp_path / "s.toml").write_text(tomli_w.dumps(small))
