@@ -66,6 +66,14 @@ def test_transport_and_clock_change_nothing(run_small, seed):
     assert_same(run_small(drawn(seed)), run_small(drawn(seed) | real))
 
 
+@pytest.mark.parametrize("more", [{"world.dropout": 0.3}, {"training.deadline_s": 0.3, "d2d.policy": "off"}])
+def test_skipping_the_steps_of_late_devices_in_memory_changes_nothing(run_small, run_real, more):
+    settings = {"selection": {"devices": 2, "extra": 1.0}, "world.cpu_jitter": 0.5, "training.rounds": 12} | more
+    settings |= {"training.algorithm": "scaffold", "compression.method": "top-k", "devices.*.uplink_bps": 1e3}
+    assert_same(run := run_small(settings), run_real(settings))
+    assert run.summary["wasted_j"] > 0
+
+
 def test_the_centralised_reference_is_the_same_over_grpc_and_resumed(run_small, interrupt_small):
     settings = {"training.centralised": True, "d2d.policy": "off", "training.batch_size": 100}
     assert_same(run := run_small(settings), run_small(settings | {"runtime.transport": "grpc"}))

@@ -42,7 +42,7 @@ class Device:
         if not (isinstance(order, orders.Train) and self._assigned and self._host.learner.is_plain(order.config)):
             return None
         work, invitation = self._assigned[1], order.invitation
-        whole = invitation.limit_s is None and not invitation.turn
+        whole = invitation.limit_s is None and not (invitation.turn or order.in_vain)
         return work if whole and not len(work.movable) else None
 
     def _introduce(self, order: orders.Introduce) -> orders.Introduction:

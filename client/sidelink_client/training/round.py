@@ -55,7 +55,8 @@ class Round:
         began = clock.now()
         weights, loss, loss_samples, local.effective_steps = self._descend(start, local)
         self._working_s += clock.now() - began
-        upload = self._upload(weights, local, state) if self._in_time(self._timeline.sends_at_s) else {}
+        sends = self._in_time(self._timeline.sends_at_s) and not order.in_vain
+        upload = self._upload(weights, local, state) if sends else {}
         finished = bool(upload) and self._in_time(self._timeline.total_s)
         loss_rms = learner.loss_rms(start, samples) if finished and order.wants_loss_rms else math.nan
         if self._pacer:
@@ -84,7 +85,7 @@ class Round:
 
     def _descend(self, weights: Vector, local: LocalRound) -> Descended:
         learner, work, invitation, steps = self._host.learner, self._work, self._invitation, self._steps
-        if not (steps.ends_s and self._steps_begin()):
+        if self._order.in_vain or not (steps.ends_s and self._steps_begin()):
             return Descended(weights)
         if descended := self._host.foreseen(self._order):
             return descended

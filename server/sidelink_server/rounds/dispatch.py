@@ -1,5 +1,6 @@
 """Carrying out invitations on real devices: send the weights, then vet and decode what comes back."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -61,6 +62,10 @@ class Dispatch:
         # Where a round can close early, the server must know every reply's modelled time beforehand. So devices answer
         # when their real work is done, and the server holds the replies.
         self._paced = membership.links.concurrent and not (self._asynchronous or scenario.selection.extra)
+        # In memory, the steps of a device that will be too late need not be taken, if its timeline is known for sure.
+        own_sizes = ":" in scenario.training.algorithm or ":" in scenario.compression.method
+        self._defers = bool(scenario.selection.extra) and not (membership.links.concurrent or job.edge_on or own_sizes)
+        self._deferred: list[tuple[float, Flight]] = []  # and when each would be due, the soonest last
         self._waiting: Waiting = {}
         self._flying: dict[str, tuple[Flight, Sent, int]] = {}
         self._reported = {_FLOWER_S_OWN, PROXIMAL_MU, *learner.algorithm.config_keys}
@@ -90,7 +95,20 @@ class Dispatch:
         self._sent = {name: prepared[id(instruction)] for name, instruction in instructions.items()}
         return [member for member in offered if member.profile.name in instructions]
 
+    @property
+    def soonest_s(self) -> float:
+        if self._job.scenario.runtime.clock == "host":  # replies count in the order in which they really come
+            return math.inf
+        return self._deferred[-1][0] if self._deferred and not self._flying else -math.inf
+
     def send(self, flights: Sequence[Flight]) -> None:
+        if self._defers:
+            due_s = [f.offset_s + min(self._timelines.of(f).total_s, f.invitation.allowed_s) for f in flights]
+            self._deferred = sorted(zip(due_s, flights, strict=True), key=lambda pair: -pair[0])
+            flights = [self._deferred.pop()[1] for _ in range(min(len(flights), self._job.scenario.cohort))]
+        self._order(flights)
+
+    def _order(self, flights: Sequence[Flight], in_vain: bool = False) -> None:
         orders = {}
         for flight in flights:
             name, sent = flight.device, self._sent[flight.device]
@@ -105,16 +123,26 @@ class Dispatch:
                 kept=kept,
                 paced=self._paced and not flight.offset_s,
                 sent_at=self._sent_at,
+                in_vain=in_vain,
                 wants_loss_rms=self._wants_loss_rms,
             )
         self._waiting |= self._membership.send(orders)
 
     def settle(self) -> list[Flight]:
+        if not self._flying:
+            self._order([self._deferred.pop()[1]])
         unsent = self._flying.keys() - self._waiting.values() if len(self._flying) > len(self._waiting) else ()
         answers = [(name, None) for name in unsent] or self._membership.receive(self._waiting)
         return [self._settle(*self._flying.pop(name), answer) for name, answer in answers]
 
     def abandon(self, flights: Sequence[Flight]) -> None:
+        if self._defers:
+            self._order(flights, in_vain=True)
+            while self._flying:
+                for flight in self.settle():
+                    flight.bytes_up = round(self._job.upload_size * self._weights.nbytes)
+            self._deferred = []
+            return
         self._membership.abandon(self._waiting)
         self._waiting, self._flying = {}, {}
         for flight in flights:

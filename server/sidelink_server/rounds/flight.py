@@ -52,6 +52,10 @@ class Dispatcher(Protocol):
 
     download_bits: float
 
+    @property
+    def soonest_s(self) -> float:
+        """No flight that has yet to settle is due before this. Minus infinity if that is not known."""
+
     def choose(self, round_: int, offered: list[Member]) -> list[Member]:
         """Those of the offered devices that the strategy wants."""
 

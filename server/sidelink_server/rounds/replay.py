@@ -1,5 +1,6 @@
 """The rounds of a run on timelines alone: its modelled time, without any training."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from sidelink_server.rounds.fleet_world import FleetWorld
@@ -16,6 +17,8 @@ from sidelink_shared.system.world import Conditions
 
 class Timelines:
     """A dispatcher whose devices only say how long they would take."""
+
+    soonest_s = -math.inf
 
     def __init__(self, job: Job, world: FleetWorld) -> None:
         self._job, self._world, self._policy = job, world, load_policy(job.scenario)
@@ -72,7 +75,7 @@ def replay_s(
     scheduler.rearrange(job, members)
     rounds_s: list[float] = []
     for number in rounds:
-        if (at_s := scheduler.next_start_s(start_s)) == float("inf"):
+        if (at_s := scheduler.next_start_s(start_s)) == math.inf:
             return [*rounds_s, at_s]
         rounds_s.append(scheduler.hold(number, start_s, at_s, devices).now_s)
         start_s += rounds_s[-1]

@@ -63,7 +63,7 @@ class Scheduler:
         self._job, self._world, self.state = job, world, state
         self._cohort, self._invited = cohort or scenario.cohort, cohort or scenario.invited
         self._concurrency, self._deadline_s = scenario.selection.concurrency, scenario.training.deadline_s or math.inf
-        self._in_arrival_order = scenario.runtime.clock == "host"
+        self._on_host_clock = scenario.runtime.clock == "host"
         self._selector = Selector(job, rule, state.histories, state.rule)
         self._holders = np.zeros(len(world.specs), bool)
         self._due: list[tuple[float, int, Flight]] = []
@@ -155,13 +155,13 @@ class Scheduler:
             yield Flight(name, member, invitation, round_.now_s)
 
     def _downlink(self, member: Member) -> Link:
-        if self._world.specs[member.profile.index].downlink_trace and not self._in_arrival_order:
+        if self._world.specs[member.profile.index].downlink_trace and not self._on_host_clock:
             return self._world.device(member.profile.index).downlink
         return SteadyLink(member.profile.downlink_bps)
 
     def _next(self, devices: Dispatcher) -> Flight | None:
-        """The next flight to end. In modelled order that is known only when all have settled."""
-        while self._unsettled and not (self._in_arrival_order and self._due):
+        """The next flight to end. That is known only when none that has yet to settle can come before it."""
+        while self._unsettled and not (self._due and self._due[0][0] < devices.soonest_s):
             for flight in devices.settle():
                 self._unsettled -= 1
                 allowed_s = flight.invitation.allowed_s

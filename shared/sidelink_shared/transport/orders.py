@@ -163,6 +163,7 @@ class Train(Order):
     kept: int  # the ticket of its last reply that was used, whose state it starts from
     paced: bool  # whether it holds itself to its timeline. If not, the server holds the reply
     sent_at: float | None
+    in_vain: bool = False  # the round has closed before it could reply, so its timeline will do, without the steps
     wants_loss_rms: bool = False
 
 
