@@ -216,7 +216,7 @@ class Experiment:
     def _conclude(self) -> None:
         job, totals, scenario = self._server.job, self._recorder.totals, self._scenario
         totals.baseline_s = None
-        if baseline.can_replay(job, self._aggregator, totals.event_counts):
+        if baseline.can_replay(job, not self._aggregator.takes_all, totals.event_counts):
             profiles = [intro.profile for intro in self._membership.known.values()]
             if scenario.d2d.policy == "off" and not job.edge_on:
                 totals.baseline_s = totals.modelled_s

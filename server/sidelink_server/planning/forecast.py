@@ -7,7 +7,6 @@ from dataclasses import replace
 from sidelink_server.planning.links import turns
 from sidelink_server.planning.plan import NEVER_S, Move, Plan, PlanningProblem
 from sidelink_server.planning.round_times import holdings
-from sidelink_server.rounds.aggregation import Average
 from sidelink_server.rounds.baseline import can_replay
 from sidelink_server.rounds.fleet_world import FleetWorld
 from sidelink_server.rounds.flight import Member
@@ -19,7 +18,7 @@ MOST_TIMELINES = 200_000  # laid out for one forecast. Past them, the rounds so 
 
 def forecast(problem: PlanningProblem, plan: Plan, most: int = MOST_TIMELINES, baseline: bool = True) -> Plan:
     """The first plan of a run, with its expected times replaced by those of a replay, where one is possible."""
-    if not can_replay(problem.job, Average(), {}):
+    if not can_replay(problem.job, strategy_chooses=False, event_counts={}):
         return plan
     exact = ":" not in problem.job.scenario.strategy.name  # a user's own strategy may choose its own devices
     if _is_certain(problem, plan):

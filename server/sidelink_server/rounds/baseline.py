@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from sidelink_server.rounds.aggregation import Aggregator
 from sidelink_server.rounds.flight import Member
 from sidelink_server.rounds.replay import replay_s
 from sidelink_shared.config.fleet import DeviceSpec
@@ -13,10 +12,10 @@ from sidelink_shared.system.profile import Profile
 _REAL_FAULTS = {"device_lost", "device_missing", "device_joined", "reply_rejected"}
 
 
-def can_replay(job: Job, aggregator: Aggregator, event_counts: Mapping[str, int]) -> bool:
+def can_replay(job: Job, strategy_chooses: bool, event_counts: Mapping[str, int]) -> bool:
     """Not if the rounds' times depend on losses, on accuracy, on users' code or on anything that really happened."""
     scenario, training = job.scenario, job.scenario.training
-    learns = scenario.selection.policy != "random" or training.target_accuracy or not aggregator.takes_all
+    learns = scenario.selection.policy != "random" or training.target_accuracy or strategy_chooses
     own_sizes = ":" in training.algorithm or ":" in scenario.compression.method
     real = scenario.runtime.clock == "host" or _REAL_FAULTS & event_counts.keys()
     return not (learns or own_sizes or real or training.centralised)
