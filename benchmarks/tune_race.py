@@ -4,9 +4,10 @@
 
 The search is coordinate descent on the geometric mean of the time to the target. A knob is one or more ladders of
 settings. It tries the rungs next to its own and the marked rung of every other ladder, and moves while that gains 2%.
-A single rival turns the rate, the passes and its own knob. The best rival and Sidelink turn every knob, from the same
-start; Sidelink alone may move samples. In the other worlds, each starts from its settings on `phones` and turns every
-knob once. Results are added to OUT.toml, which has the form of the race's own file.
+A single rival turns the rate, the passes and its own knob. The best rival and Sidelink turn every knob, from each of
+the same two starts, and Sidelink alone may move samples. In the other worlds each starts from its settings on `phones`.
+It turns the rate, the passes and how many devices are at work; but every knob with half the samples private, where it
+meets the rival of `phones`. Results are added to OUT.toml, in the form of race.toml.
 """
 
 import argparse
@@ -37,15 +38,15 @@ def ladder(key, values, marked, **fixed):
 
 NONE = ([{}], 0)
 LADDERS = {
-    "rate": ladder(RATE, [0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 1.0, 1.5], 0.3),
-    "passes": ladder(PASSES, [1, 2, 3, 5, 8, 12], 2),
+    "rate": ladder(RATE, [0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 1.0, 1.5], 0.4),
+    "passes": ladder(PASSES, [1, 2, 3, 5], 3),
     "FedAvgM": ladder(
         "strategy.options.server_momentum", [0.15, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9], 0.7, strategy__name="FedAvgM"
     ),
     "FedAdam": ladder("strategy.options.eta", [0.003, 0.01, 0.02, 0.03, 0.06, 0.1], 0.02, strategy__name="FedAdam"),
     "FedProx": ladder("strategy.options.proximal_mu", [0.001, 0.01, 0.1, 1.0], 0.01, strategy__name="FedProx"),
     "Over-selection": ladder("selection.extra", [0.1, 0.3, 0.6, 1.0, 2.0, 4.0, 9.0], 1.0),
-    "FedBuff": ladder("selection.concurrency", [10, 15, 20, 30, 45, 60], 20, training__rounds=450),
+    "FedBuff": ladder("selection.concurrency", [10, 15, 20, 30, 45, 60, 80, 100], 60, training__rounds=450),
     "Deadline": ladder("training.deadline_s", [0.3, 0.45, 0.6, 0.8, 1.1, 1.5, 2.0, 3.0], 1.5),
     "Partial work": ladder(
         "training.deadline_s", [0.3, 0.45, 0.6, 0.8, 1.1, 1.5, 2.0, 3.0], 1.1, training__partial_work=True
@@ -71,6 +72,10 @@ KNOBS = [
     ["none", "Partial work", "Deadline"],
     ["none", "momentum"],
     ["none", "decay"],
+]
+STARTS = [
+    {PASSES: 2, RATE: 0.3, "selection.extra": 1.0} | LADDERS["Quantising"][0][3] | LADDERS["FedAvgM"][0][4],
+    {PASSES: 5, RATE: 0.4} | LADDERS["FedBuff"][0][5] | LADDERS["Quantising"][0][3],
 ]
 SINGLES = [name for name in LADDERS if name[0].isupper()]
 
@@ -109,7 +114,7 @@ def settings_of(position):
     return {key: value for name, rung in position for key, value in LADDERS[name][0][rung].items()}
 
 
-def search(base, knobs, position, once):
+def search(base, knobs, position):
     tried = {}
 
     def times_s(candidate, best):
@@ -139,12 +144,11 @@ def search(base, knobs, position, once):
                         break
                 else:
                     break
-        moved = moved and not once
-    return settings_of(position), len(tried)
+    return statistics.geometric_mean(best), settings_of(position)
 
 
 def start(knobs, stored):
-    """The marked rungs, or those of the settings that the method has on `phones` itself."""
+    """The marked rungs, or those of some settings."""
     position = [(knob[0], LADDERS[knob[0]][1]) for knob in knobs]
     for number, knob in enumerate(knobs if stored else ()):
         rungs = [
@@ -172,12 +176,17 @@ def main():
         print(f"{world}/{name}", flush=True)
         fixed = {OURS: {"d2d.policy": "mix"}, "Centralised": {"training.centralised": True}}.get(name, {})
         knobs = KNOBS if name in (BEST, OURS) else [["rate"]] if fixed else [["rate"], ["passes"], [name]]
-        position = start(knobs, stored().get("phones", {}).get(name))
-        found, count = search(overrides_of(world, options.fashion) | PLAIN | fixed, knobs, position, world != "phones")
+        if world == "phones":
+            positions = [start(knobs, settings) for settings in (STARTS if knobs is KNOBS else [None])]
+        else:
+            positions = [start(knobs, stored()["phones"][name])]
+            knobs = [[own] for own, _ in positions[0][:3]] if BEST in WORLDS[world].tuned else knobs
+        base = overrides_of(world, options.fashion) | PLAIN | fixed
+        best_s, found = min((search(base, knobs, position) for position in positions), key=lambda result: result[0])
         everything = stored()
         everything.setdefault(world, {})[name] = fixed | found
         options.out.write_text(tomli_w.dumps(everything))
-        print(f"{world}/{name}: the best of {count} settings is {found}", flush=True)
+        print(f"{world}/{name}: {best_s:.3g} s with {found}", flush=True)
 
 
 if __name__ == "__main__":
