@@ -7,9 +7,9 @@ BIN := $(VENV)/bin
 run: $(VENV)/.installed  ## Install, and run the main job. Pass options as ARGS="--speed 5".
 	$(BIN)/sidelink run $(ARGS)
 
-test: $(VENV)/.installed  ## Install, and run the tests on all cores. Those that need torch are skipped without it.
+test: $(VENV)/.installed  ## Install, and run the tests, four files at a time. Those that need torch are skipped without it.
 	$(BIN)/python -m compileall -q shared server client launch  # once, and not in every process that a test starts
-	$(BIN)/python -m pytest --numprocesses auto --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

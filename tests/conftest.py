@@ -1,4 +1,8 @@
+import os
 import signal
+
+# Tests run side by side, and BLAS threads that spin while they wait for a core slow them all tenfold.
+os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 import numpy as np
 import pytest
@@ -11,6 +15,12 @@ from support import cli, small_scenario, write_blobs
 
 # A shell's background job ignores Ctrl-C, and so would every command that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items):
+    """Files that mostly wait for real processes start first, so that the others fill the cores meanwhile."""
+    waiting = ("test_deployment", "test_faults", "test_resume", "test_tutorial", "test_host_clock", "test_run")
+    items.sort(key=lambda item: waiting.index(item.path.stem) if item.path.stem in waiting else len(waiting))
 
 
 @pytest.fixture(scope="session")

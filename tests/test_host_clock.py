@@ -6,6 +6,13 @@ import pytest
 from sidelink_client import measure
 from support import as_recorded, numpy_run
 
+BRIEF_TIMING = """
+from sidelink_client import measure
+from sidelink_shared.learning.models.ssvm import SSVM
+
+measure._WINDOW_S = measure._LINK_S = 0.02
+"""
+
 
 @pytest.mark.parametrize("bps", [1e5, 2e6, 1e9])
 @pytest.mark.parametrize("stalled_probe", range(8))
@@ -19,10 +26,10 @@ def test_one_lost_packet_does_not_skew_a_links_rate(monkeypatch, bps, stalled_pr
     assert measure._rate_bps(carry) == pytest.approx(bps)
 
 
-def test_the_plan_and_the_model_use_measured_speeds(run_real, small, blobs):
+def test_the_plan_and_the_model_use_measured_speeds(run_with_plugin, small, blobs):
     for device in small["devices"]:  # as stated, a round would take years
         device |= {"clock_hz": 1.0, "uplink_bps": 1.0, "downlink_bps": 1.0, "d2d_bps": 1.0}
-    run = run_real({"runtime.clock": "host", "edge.policy": "learned", "edge.clock_hz": 1.0})
+    run = run_with_plugin(BRIEF_TIMING, {"runtime.clock": "host", "edge.policy": "learned", "edge.clock_hz": 1.0})
 
     devices = {device["name"]: device for device in run.fleet["devices"]}
     for name, device in devices.items():

@@ -24,7 +24,7 @@ SKEWS = {"alpha 0.03": "alpha 0.03", "phones": "alpha 0.1", "alpha 1": "alpha 1"
 D2D_BPS = (5e4, 2e5, 2e6, 2e7)
 OTHER_WORLDS = ("come and go", FASHION, "IID")
 
-_HALF_PRIVATE, _MAP_SEEDS = "half private", 3
+_HALF_PRIVATE, _WORLD_SEEDS, _MAP_SEEDS = "half private", 6, 3
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def reproduce(
     others = [method("phones", name) for name in tuned["phones"] if name not in (BEST, OURS)]
     table = study("phones", "table", [method("phones", BEST), method("phones", OURS), private, *others], seeds, True)
     worlds = {
-        world: study(world, world, [method(world, BEST), method(world, OURS)], seeds, True)
+        world: study(world, world, [method(world, BEST), method(world, OURS)], min(seeds, _WORLD_SEEDS), True)
         for world in OTHER_WORLDS
         if fashion or world != FASHION
     }
