@@ -5,9 +5,9 @@
 The search is coordinate descent on the geometric mean of the time to the target. A knob is one or more ladders of
 settings. It tries the rungs next to its own and the marked rung of every other ladder, and moves while that gains 2%.
 A single rival turns the rate, the passes and its own knob. The best rival and Sidelink turn every knob, from each of
-the same two starts, and Sidelink alone may move samples. In the other worlds each starts from its settings on `phones`.
-It turns the rate, the passes and how many devices are at work; but every knob with half the samples private, where it
-meets the rival of `phones`. Results are added to OUT.toml, in the form of race.toml.
+the same two starts, and Sidelink alone may move samples. On FashionMNIST each starts from its settings on `phones`, and
+turns the rate, the passes and how many devices are at work. With half the samples private, Sidelink turns every knob,
+and meets the rival of `phones`. Results are added to OUT.toml, in the form of race.toml. It takes hours.
 """
 
 import argparse

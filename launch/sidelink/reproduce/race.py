@@ -64,8 +64,8 @@ def reproduce(
     folder, tuned = out or Path("runs", "race"), tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
     def method(world: str, name: str, label: str | None = None, **more: Any) -> dict[str, Any]:
-        settings = tuned[world if name in WORLDS[world].tuned else "phones"][name]
-        return {"name": label or name, "set": PLAIN | settings | more | (overrides or {})}
+        settings = PLAIN | tuned[world if name in WORLDS[world].tuned else "phones"][name] | more
+        return {"name": label or name, "set": {key: settings[key] for key in settings if key not in (overrides or {})}}
 
     def study(world: str, name: str, methods: list[dict[str, Any]], seeds: int, report: bool) -> Study:
         changes, place = overrides_of(world, fashion) | (overrides or {}), folder / name.lower().replace(" ", "-")
