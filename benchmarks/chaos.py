@@ -74,7 +74,9 @@ def inject(live, fault, rng):
 def one_run(rng, data, place, counts):
     odds = np.array(list(FAULTS.values())) / sum(FAULTS.values())
     with Live(draw_scenario(rng, data), place) as live:
-        live.until_transfers()
+        live.until(  # a plan may move nothing
+            lambda: "ordering" in live.text("logs/server.log") or live.text("rounds.csv").count("\n") > 1, "round 0"
+        )
         unbroken = True
         for fault in rng.choice(list(FAULTS), rng.integers(1, 4), p=odds):
             time.sleep(rng.exponential(0.3))

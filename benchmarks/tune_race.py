@@ -5,7 +5,7 @@
 The search is coordinate descent on the geometric mean of the time to the target. A knob is one or more ladders of
 settings. It tries the rungs next to its own and the marked rung of every other ladder, and moves while that gains 2%.
 A single rival turns the rate, the passes and its own knob. The best rival and Sidelink turn every knob, from each of
-the same two starts, and Sidelink alone may move samples. On FashionMNIST each starts from its settings on `phones`, and
+the same starts, and Sidelink alone may move samples. On FashionMNIST each starts from its settings on `phones`, and
 turns the rate, the passes and how many devices are at work. With half the samples private, Sidelink turns every knob,
 and meets the rival of `phones`. Results are added to OUT.toml, in the form of race.toml. It takes hours.
 """
@@ -76,6 +76,8 @@ KNOBS = [
 STARTS = [
     {PASSES: 2, RATE: 0.3, "selection.extra": 1.0} | LADDERS["Quantising"][0][3] | LADDERS["FedAvgM"][0][4],
     {PASSES: 5, RATE: 0.4} | LADDERS["FedBuff"][0][5] | LADDERS["Quantising"][0][3],
+    {PASSES: 3, RATE: 0.4, "selection.extra": 4.0, "training.momentum": 0.5, "training.learning_rate_decay": 0.98}
+    | LADDERS["Quantising"][0][2],
 ]
 SINGLES = [name for name in LADDERS if name[0].isupper()]
 
