@@ -13,6 +13,11 @@ def plain():
     return conv()
 
 
+def deep():
+    layers = [nn.Conv2d(1, 32, 3, padding=1), nn.Tanh(), nn.Conv2d(32, 64, 3, padding=1), nn.Tanh()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(1024, 3))
+
+
 def dropout():
     return conv(nn.Dropout(0.5))
 
@@ -49,6 +54,12 @@ class Recurrent(nn.Module):
 
     def forward(self, x):
         return self.head(self.cell(x)[0][:, -1])
+
+
+class RecurrentDropout(Recurrent):
+    def __init__(self, features, num_classes):
+        super().__init__(features, num_classes)
+        self.cell = nn.LSTM(features[1], 16, num_layers=2, dropout=0.5, batch_first=True)
 
 
 class Centred(nn.Linear):
