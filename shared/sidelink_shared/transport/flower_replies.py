@@ -5,7 +5,7 @@ Flower's Grid waits for each reply whose upload has begun, so one slow uplink wo
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from flwr.app import Error, Message
 from flwr.app.message import make_message
@@ -15,9 +15,11 @@ from flwr.proto.runtime_pb2 import PullAppMessagesRequest
 from flwr.serverapp import Grid
 from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
-from flwr.superlink.grid.http_grid import HttpGrid
 
 from sidelink_shared.transport import flower
+
+if TYPE_CHECKING:  # it loads all of the SuperLink, which would delay every local run by half a second
+    from flwr.superlink.grid.http_grid import HttpGrid
 
 
 @dataclass
@@ -29,7 +31,7 @@ class _Upload:
 
 class Replies:
     def __init__(self, grid: Grid) -> None:
-        self._grid, self._run_id = cast(HttpGrid, grid), grid.run.run_id
+        self._grid, self._run_id = cast("HttpGrid", grid), grid.run.run_id
         self._uploads: dict[str, _Upload] = {}  # by the id of the message that each answers
 
     def pull(self, message_ids: Iterable[str]) -> list[Message]:
