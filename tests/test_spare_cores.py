@@ -4,7 +4,7 @@ import numpy as np
 import psutil
 import pytest
 
-from sidelink.local import spare_cores
+from sidelink.local import crew, spare_cores
 from sidelink.local.descent_worker import Board
 
 SETTINGS = {"model.kind": "mlp", "training.batch_size": 16, "training.rounds": 12, "world.dropout": 0.2}
@@ -24,7 +24,7 @@ def test_workers_change_nothing(run_small, small, monkeypatch, killed):
             self._workers[0].process.kill()
 
     monkeypatch.setattr(spare_cores, "_WORTH_STEPS", 0)
-    monkeypatch.setattr(spare_cores, "usable_cores", lambda: 3)
+    monkeypatch.setattr(crew, "usable_cores", lambda: 3)
     monkeypatch.setattr(spare_cores.SpareCores, "foresee", foresee_when_ready)
     monkeypatch.setattr(Board, "reply", lambda board, slot: replies.append(slot) or reply(board, slot))
     helped = run_small(SETTINGS)

@@ -26,7 +26,7 @@ def two_workers(blobs_file, tmp_path_factory):
 
 
 def workers_of(pid):
-    return [child for child in psutil.Process(pid).children() if "sidelink.study.worker" in child.cmdline()]
+    return [child for child in psutil.Process(pid).children() if "study.worker" in " ".join(child.cmdline())]
 
 
 def gone(pid):

@@ -10,6 +10,7 @@ from sidelink import inputs
 from sidelink.app_setup import app_overrides, set_up_app
 from sidelink.following import Follower, Watcher
 from sidelink.local import capacity, launcher, process
+from sidelink.local.crew import Crew
 from sidelink.results import Run, read_run
 from sidelink.scenarios import ScenarioLike, clock_overrides, load
 from sidelink.setup import Setup, set_up
@@ -92,17 +93,18 @@ def _execute(
     commanded_at: float,
 ) -> Path:
     """`take_folder` gives the run's folder, ready for it, and the descriptor that locks it."""
-    setup = set_up_app(scenario) if scenario.app else set_up(scenario)
-    capacity.check_memory(setup)
-    digests, watcher = inputs.digests(scenario, setup.devices), watcher or Watcher()
-    if not supervisor:
-        from sidelink.local.in_memory import run_in_memory
+    with Crew(scenario) as crew:
+        setup = set_up_app(scenario) if scenario.app else set_up(scenario)
+        capacity.check_memory(setup)
+        digests, watcher = inputs.digests(scenario, setup.devices), watcher or Watcher()
+        if not supervisor:
+            from sidelink.local.in_memory import run_in_memory
 
-        assert isinstance(setup, Setup)
-        with take_folder(setup.job, digests) as (folder, _):
-            watcher.began(folder, scenario.training.rounds)
-            run_in_memory(setup, folder, commanded_at, Follower(folder, watcher).catch_up)
-        return folder
+            assert isinstance(setup, Setup)
+            with take_folder(setup.job, digests) as (folder, _):
+                watcher.began(folder, scenario.training.rounds)
+                run_in_memory(setup, crew, folder, commanded_at, Follower(folder, watcher).catch_up)
+            return folder
     with launcher.pack(setup) as packed, take_folder(packed.job, digests) as (folder, lock):
         del setup  # the devices hold the data from here on
         watcher.began(folder, 0 if scenario.app else scenario.training.rounds)

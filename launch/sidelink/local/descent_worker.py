@@ -1,8 +1,10 @@
 """A process that takes devices' plain SGD steps for a run in memory. It ends when its stdin closes.
 
-Each line of stdin is a round and its devices, as JSON. Weights come and go through a `Board` in shared memory.
+An empty line on stdin says that the job is written. Each further line is a round and its devices, as JSON. Weights come
+and go through a `Board` in shared memory.
 """
 
+import importlib
 import json
 import mmap
 import os
@@ -60,6 +62,7 @@ def descend(learner: Learner, weights: Vector, held: Any, samples: int, device: 
 
 
 def main(described: int, samples: int, shared: int, news: int) -> None:
+    sys.stdin.readline()
     with os.fdopen(described, "rb") as file:
         job = Job.model_validate_json(file.read())
     learner, shards = Learner(job.scenario, job.shape), dict[int, tuple[object, Any, int]]()
@@ -80,5 +83,7 @@ def main(described: int, samples: int, shared: int, news: int) -> None:
 
 
 if __name__ == "__main__":
-    sys.path += [entry for entry in sys.argv[5:] if entry not in sys.path]
+    sys.path += [entry for entry in sys.argv[6:] if entry not in sys.path]
+    for library in sys.argv[5].split():
+        importlib.import_module(library)
     main(*map(int, sys.argv[1:5]))

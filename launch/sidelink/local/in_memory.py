@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sidelink.local.spare_cores import SpareCores, spare_cores, usable_cores
+from sidelink.local.crew import Crew, usable_cores
+from sidelink.local.spare_cores import SpareCores, spare_cores
 from sidelink.setup import Setup
 from sidelink_client.device import Device
 from sidelink_client.host import Host
@@ -29,7 +30,7 @@ _TELL_EVERY_S = 0.1
 _GC_ALLOCATIONS = 100_000  # a round makes thousands of objects and no cycles, so looking for cycles can wait
 
 
-def run_in_memory(setup: Setup, folder: Path, commanded_at: float, meanwhile: Callable[[], object]) -> None:
+def run_in_memory(setup: Setup, crew: Crew, folder: Path, commanded_at: float, meanwhile: Callable[[], object]) -> None:
     """`meanwhile` is called between rounds, several times a second."""
     job, learner, network, told_at = setup.job, setup.learner, MemoryNetwork(), 0.0
 
@@ -44,7 +45,7 @@ def run_in_memory(setup: Setup, folder: Path, commanded_at: float, meanwhile: Ca
     with contextlib.ExitStack() as stack:
         stack.callback(meanwhile)
         stack.callback(host.edge_calls.shutdown, cancel_futures=True)
-        spare = stack.enter_context(spare_cores(job, learner, sum(map(len, setup.split.shards))))
+        spare = spare_cores(crew, job, learner, sum(map(len, setup.split.shards)))
         stack.enter_context(_as_a_process_of_its_own(folder / "logs" / "server.log"))
         devices = [Device(host, *pair) for pair in zip(setup.devices, setup.split.shards, strict=True)]
         if spare:
@@ -74,6 +75,9 @@ def _as_a_process_of_its_own(log: Path) -> Iterator[None]:
             torch.set_num_threads(1)
         undo.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(_GC_ALLOCATIONS)
+        if not gc.get_freeze_count():  # some of Flower's strategies collect garbage several times a round
+            undo.callback(gc.unfreeze)
+            gc.freeze()
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
         handler = undo.enter_context(contextlib.closing(logging.FileHandler(log, encoding="utf-8")))

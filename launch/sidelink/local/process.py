@@ -24,6 +24,12 @@ ENVIRONMENT = {
 }
 
 
+def command(module: str) -> list[str]:
+    """`python -m module`, but with garbage collected seldom, which makes its imports a sixth quicker."""
+    run = f"runpy.run_module({module!r}, run_name='__main__', alter_sys=True)"
+    return [sys.executable, "-P", "-c", f"import gc, runpy; gc.set_threshold(100_000); {run}"]
+
+
 @dataclass(frozen=True)
 class Supervisor:
     """`channel` is its stdin, a socket that can carry descriptors. Failures come back on its stdout."""
@@ -57,7 +63,7 @@ def supervisor() -> Iterator[Supervisor]:
     ours, theirs = socket.socketpair()
     with ours, theirs:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "sidelink.local.supervisor"],
+            command("sidelink.local.supervisor"),
             stdin=theirs.fileno(),
             stdout=subprocess.PIPE,
             env=os.environ | ENVIRONMENT,

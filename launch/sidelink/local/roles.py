@@ -41,6 +41,8 @@ def preload(job: BaseJob) -> None:
 
     Nothing may run: autograd, CUDA and thread pools do not survive a fork.
     """
+    for name in ("grpc._channel", "grpc._server"):  # gRPC imports these at their first use
+        importlib.import_module(name)
     if any(group.uplink_trace or group.downlink_trace for group in job.scenario.devices):
         importlib.import_module("pandas")
     if job.scenario.app:

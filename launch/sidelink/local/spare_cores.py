@@ -7,54 +7,30 @@ and whenever this process would have to wait for them, it takes a device from th
 
 import contextlib
 import json
-import os
-import select
-import subprocess
-import sys
 import weakref
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import BinaryIO
 
-from sidelink.local import parcel, process
-from sidelink.local.descent_worker import DONE, IDLE, Board, descend
+from sidelink.local import parcel
+from sidelink.local.crew import Crew, Worker
+from sidelink.local.descent_worker import descend
 from sidelink_client.training.work import Work
 from sidelink_shared.config.job import Job
 from sidelink_shared.learning.descent import Descended, Learner
-from sidelink_shared.system import host
 from sidelink_shared.transport.orders import Train
 
 _WORTH_STEPS, _WORTH_FLOPS = 5_000, 2e10  # a run with less of both ends before a worker has started
-_MOST_WORKERS, _MOST_BYTES = 7, 1 << 30  # of replies in shared memory, and of samples in the file
+_MOST_BYTES = 1 << 30  # of replies in shared memory, and of samples in the file
 _PATIENCE_S, _FINISHING_S = 10.0, 0.002  # for a worker's next device, and for one that it need not have begun
 
 
-@dataclass
-class _Worker:
-    process: "subprocess.Popen[bytes]"
-    news: int  # the descriptor on which it says DONE for each device, and then IDLE
-    board: Board
-    done: int = 0
-    idle: bool = False
-    gone: bool = False
-
-    def listen(self, timeout_s: float) -> bool:
-        poll = select.poll()
-        poll.register(self.news)
-        if self.gone or not poll.poll(1000 * timeout_s):
-            return False
-        news = os.read(self.news, 1 << 16)
-        self.done, self.idle, self.gone = self.done + news.count(DONE), news.endswith(IDLE), not news
-        return True
-
-
 class SpareCores:
-    def __init__(self, learner: Learner, workers: list[_Worker], samples: BinaryIO) -> None:
+    def __init__(self, learner: Learner, workers: list[Worker], samples: BinaryIO) -> None:
         self._learner, self._workers, self._samples = learner, workers, samples
         self._stored: weakref.WeakKeyDictionary[Work, parcel.Stored] = weakref.WeakKeyDictionary()
         self._cohort: list[tuple[Work, Train]] = []
         self._places: dict[int, int] = {}  # in the cohort, by ticket
-        self._busy: list[_Worker] = []
+        self._busy: list[Worker] = []
         self._taken: dict[int, Descended] = {}
         self._back = 0  # this process has taken the devices from here on
 
@@ -101,12 +77,10 @@ class SpareCores:
             self._learner, weights, work.held(), len(work.samples), work.spec.index, round_
         )
 
-    def _start(self, worker: _Worker, order: Train, tasks: object) -> None:
-        assert worker.process.stdin
+    def _start(self, worker: Worker, order: Train, tasks: object) -> None:
         worker.board.weights[:], worker.board.back[0] = order.arrays["weights"], self._back
         worker.done, worker.idle = 0, False
-        worker.process.stdin.write(json.dumps([order.invitation.round, tasks]).encode() + b"\n")
-        worker.process.stdin.flush()
+        worker.say(json.dumps([order.invitation.round, tasks]))
 
     def _store(self, work: Work) -> parcel.Stored:
         if work not in self._stored:
@@ -114,53 +88,18 @@ class SpareCores:
         return self._stored[work]
 
 
-def usable_cores() -> int:
-    """A process that is one of many, as a study's worker is, has been told to keep to one thread."""
-    return 1 if os.environ.get("OMP_NUM_THREADS") == "1" else host.cores()
-
-
-@contextlib.contextmanager
-def spare_cores(job: Job, learner: Learner, samples: int) -> Iterator[SpareCores | None]:
+def spare_cores(crew: Crew, job: Job, learner: Learner, samples: int) -> SpareCores | None:
     """None where workers would not pay. The fleet holds `samples`."""
     scenario, training, size = job.scenario, job.scenario.training, learner.initial_weights.size
-    count = min(usable_cores() - 1, scenario.invited - 1, _MOST_WORKERS)
     passes = training.rounds * training.local_steps * scenario.invited
     per_pass = samples / scenario.device_count
     steps, flops = passes * max(1, per_pass / (training.batch_size or per_pass)), passes * per_pass * 4 * size
-    plain = learner.is_plain({}) and scenario.model.device == "cpu"
-    cohorts = not (job.needs_edge or scenario.selection.concurrency)
-    if count < 1 or not plain or not cohorts or (steps < _WORTH_STEPS and flops < _WORTH_FLOPS):
-        yield None
-        return
-    slots = max(1, min(scenario.invited, _MOST_BYTES // learner.initial_weights.nbytes) // count)
-    with contextlib.ExitStack() as stack:
-        file = stack.enter_context(parcel.new())
-        yield SpareCores(learner, [stack.enter_context(_worker(job, size, slots, file)) for _ in range(count)], file)
-
-
-@contextlib.contextmanager
-def _worker(job: Job, size: int, slots: int, samples: BinaryIO) -> Iterator[_Worker]:
-    with contextlib.ExitStack() as stack:
-        shared, described = (stack.enter_context(parcel.new()) for _ in range(2))
-        with parcel.plain_errors():
-            board = Board.new(shared, size, slots)
-            described.write(job.model_dump_json().encode())
-            described.seek(0)
-        news, theirs = os.pipe()
-        stack.callback(os.close, news)
-        descriptors = (described.fileno(), samples.fileno(), shared.fileno(), theirs)
-        with os.fdopen(theirs, "wb"):
-            child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "sidelink.local.descent_worker", *map(str, descriptors), *sys.path],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,  # what fails there fails here too, and is reported from here
-                env=os.environ | process.ENVIRONMENT,
-                pass_fds=descriptors,
-                start_new_session=True,
-            )
-        try:
-            yield _Worker(child, news, board)
-        finally:
-            child.kill()
-            child.communicate()
+    if not crew.size or job.needs_edge or not (crew.workers or steps >= _WORTH_STEPS or flops >= _WORTH_FLOPS):
+        crew.close()
+        return None
+    if not crew.workers:
+        crew.start()
+    slots = max(1, min(scenario.invited, _MOST_BYTES // learner.initial_weights.nbytes) // crew.size)
+    for worker in crew.workers:
+        worker.brief(job, size, slots)
+    return SpareCores(learner, crew.workers, crew.samples)

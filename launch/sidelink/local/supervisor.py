@@ -1,4 +1,4 @@
-"""The parent of a run's processes, started with `python -m`. It imports once, forks, and watches.
+"""The parent of a run's processes. It imports once, forks, and watches.
 
 Its stdin is a socket, which brings the parcel and the run folder's lock. When that closes, because the launcher said
 so or died, the run stops. Failures leave as lines on stdout.
@@ -28,6 +28,7 @@ from sidelink_shared.system import clock
 
 _LOOK_AGAIN_S = 0.02
 _AMPLE_FILES = 10_240  # the most that macOS grants
+_USUAL_GC_ALLOCATIONS = 2000
 _GRACE_S = 2.0  # for the server to close the run folder
 
 
@@ -42,6 +43,7 @@ class Supervisor:
         devices = fleet.devices(job.scenario)
         roles.preload(job)  # so that every child shares what the model imports
         gc.freeze()  # or the collector would touch, and so copy, every inherited page
+        gc.set_threshold(_USUAL_GC_ALLOCATIONS)  # users' code may leave large tensors in cycles
         needs_edge = isinstance(job, Job) and job.needs_edge
         edge = children.start_service("edge", partial(roles.edge, spec)) if needs_edge else None
         server = children.start_service("server", partial(roles.server, spec, self._samples, edge))

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
+from sidelink.local import process
 from sidelink.study.orders import Order, Outcome
 from sidelink.study.tasks import Task
 from sidelink_shared.system import host
@@ -17,9 +18,6 @@ from sidelink_shared.system import host
 LOOK_AGAIN_S = 0.1
 
 _STOP_S = 4.0
-_ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
-)
 _WORKER_BYTES = 300 << 20
 _COPIES_OF_DATA = 8  # the source, its shards, and those as floats
 
@@ -29,10 +27,10 @@ class Worker:
 
     def __init__(self) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "sidelink.study.worker"],
+            process.command("sidelink.study.worker"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | _ONE_THREAD | {"GRPC_VERBOSITY": "NONE", "PYTHONUNBUFFERED": "1"},
+            env=os.environ | process.ENVIRONMENT,
             start_new_session=True,
         )
         assert self._process.stdin and self._process.stdout

@@ -1,7 +1,7 @@
 """A process that makes one run after another, so that it imports and loads the data only once.
 
-It is started with `python -m`. Each order is a line of JSON on stdin, and each outcome a line on stdout. When stdin
-closes, because the study said so or died, the run under way is interrupted and the process ends.
+Each order is a line of JSON on stdin, and each outcome a line on stdout. When stdin closes, because the study said so
+or died, the run under way is interrupted and the process ends.
 """
 
 import os

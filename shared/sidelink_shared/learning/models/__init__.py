@@ -16,17 +16,24 @@ from sidelink_shared.learning.models.softmax import Softmax
 from sidelink_shared.learning.models.ssvm import SSVM
 from sidelink_shared.learning.models.tokens import try_tokens
 
-__all__ = ["Model", "build_model", "check_tokens", "inputs", "preload", "prepare"]
+__all__ = ["TORCH", "Model", "build_model", "check_tokens", "inputs", "libraries", "preload", "prepare"]
+
+TORCH = "sidelink_shared.learning.models.torch_model"
 
 _BUILT_IN = ("ssvm", "softmax", "mlp")
 
 
-def preload(scenario: Scenario) -> None:
-    """Import the heavy libraries that the model will need, and run nothing, so that the process may still fork."""
+def libraries(scenario: Scenario) -> list[str]:
+    """The modules that the model will need and that are slow to import."""
     if scenario.model.kind == "ssvm":
-        importlib.import_module("scipy.sparse")
-    elif scenario.model.kind not in _BUILT_IN and mentions_torch(scenario):
-        importlib.import_module("sidelink_shared.learning.models.torch_model")
+        return ["scipy.sparse"]
+    return [TORCH] if scenario.model.kind not in _BUILT_IN and mentions_torch(scenario) else []
+
+
+def preload(scenario: Scenario) -> None:
+    """Import them and run nothing, so that the process may still fork."""
+    for library in libraries(scenario):
+        importlib.import_module(library)
 
 
 def build_model(scenario: Scenario, shape: Shape) -> Model:
