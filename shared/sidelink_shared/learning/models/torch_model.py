@@ -31,7 +31,8 @@ from sidelink_shared.learning.models.torch_survey import logits
 Batch = tuple[Tensor, Tensor]  # laid out for the module, and on its device
 
 _CHUNK_BYTES = 32 << 20  # of activations
-_LEAST_NORMALISED_CHUNK = 128  # samples; a usual mini-batch is normalised whole
+_CACHED_BYTES = 2 << 20  # of activations; a CPU is up to five times quicker on chunks that stay in its cache
+_USUAL_BATCH = 128  # samples; a mini-batch of this size is normalised whole
 
 
 def adapt(found: Any, scenario: Scenario, trial_x: Matrix, classes: int) -> Model:
@@ -58,8 +59,10 @@ class TorchModel(Model):
         survey = torch_survey.survey(twin, self._layout(tokens) if self.tokens else x, classes, self.tokens)
         self.separable, self.random, self._writes_input = survey.separable, survey.random, survey.writes_input
         self.flops_per_sample = scenario.model.flops_per_sample or torch_survey.flops_per_sample(twin, x)
-        least = 1 if self.separable else _LEAST_NORMALISED_CHUNK
-        self._chunk_samples = max(least, int(_CHUNK_BYTES / survey.activation_bytes_per_sample))
+        fitting, cached = (int(room / survey.activation_bytes_per_sample) for room in (_CHUNK_BYTES, _CACHED_BYTES))
+        self._chunk_samples = max(fitting, 1 if self.separable else _USUAL_BATCH)
+        if self.separable and self._device == CPU:
+            self._chunk_samples = min(self._chunk_samples, max(cached, _USUAL_BATCH))
 
         self._trained = [name for name, parameter in module.named_parameters() if parameter.requires_grad]
         self._statistics = [name for name in survey.changing_buffers if state[name].is_floating_point()]
