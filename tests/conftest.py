@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -21,6 +22,7 @@ def pytest_collection_modifyitems(items):
     """Files that mostly wait for real processes start first, so that the others fill the cores meanwhile."""
     waiting = ("test_deployment", "test_faults", "test_resume", "test_tutorial", "test_host_clock", "test_run")
     items.sort(key=lambda item: waiting.index(item.path.stem) if item.path.stem in waiting else len(waiting))
+    gc.freeze()  # or every collection would visit all that the tests import, PyTorch included
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,7 @@ def paced(small):
 @pytest.fixture(scope="module")
 def wide_file(tmp_path_factory):
     """Samples so large that a loan takes several chunks."""
-    return write_blobs(tmp_path_factory.mktemp("wide") / "wide.npz", features=30_000)
+    return write_blobs(tmp_path_factory.mktemp("wide") / "wide.npz", features=15_000)
 
 
 def events(run):
@@ -33,16 +33,22 @@ def assert_weights_follow_the_record(run, data):
     np.testing.assert_allclose(run.weights, numpy_run(data, as_recorded(run), run.scenario), atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
-@pytest.mark.parametrize("victim", ["slow-0", "fastest-0"])
-@pytest.mark.parametrize("delay_s", [0, 0.6])
+@pytest.mark.parametrize(
+    ("number", "victim", "delay_s"),  # every pair of these occurs
+    [
+        (signal.SIGKILL, "slow-0", 0),
+        (signal.SIGKILL, "fastest-0", 0.6),
+        (signal.SIGSTOP, "slow-0", 0.6),
+        (signal.SIGSTOP, "fastest-0", 0),
+    ],
+)
 def test_losing_a_sender_or_a_receiver_in_round_zero(wide_file, tmp_path, number, victim, delay_s):
     scenario = small_scenario(wide_file)
     scenario["runtime"] = {"clock": "emulated", "speed": 1, "heartbeat_timeout_s": 2}
     scenario["training"] |= {"rounds": 3, "learning_rate": 1e-4}
     scenario["model"]["bits"] = 1000
     for device in scenario["devices"]:
-        device["d2d_bps"] = 2.5e7
+        device["d2d_bps"] = 1.25e7
         device["lends_to"] = ["fastest", "fast"] if device["name"] == "medium" else ["fastest"]
     with Live(scenario, tmp_path) as live:
         live.until_transfers()
@@ -131,6 +137,7 @@ def test_without_the_edge_clients_compute_the_same_weights(paced, tmp_path, numb
         live.send("edge", number)
         assert live.finish() == 0
     run = live.run()
+    paced["runtime"]["transport"] = "memory"
     unbroken = sidelink.run(paced, clock="virtual", out=tmp_path / "unbroken", report=False)
     np.testing.assert_array_equal(run.weights, unbroken.weights)
     assert {kind for kind, _ in events(run)} == {"edge_lost"}

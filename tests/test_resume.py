@@ -25,7 +25,8 @@ def scenario(blobs_file):
 
 @pytest.fixture(scope="module")
 def unbroken(scenario, tmp_path_factory):
-    run = sidelink.run(scenario, clock="virtual", out=tmp_path_factory.mktemp("unbroken"), report=False)
+    in_memory = {"runtime.transport": "memory", "runtime.clock": "virtual"}
+    run = sidelink.run(scenario, overrides=in_memory, out=tmp_path_factory.mktemp("unbroken"), report=False)
     assert run.summary["event_counts"]["replanned"] >= 1
     return run
 

@@ -149,7 +149,8 @@ def test_a_client_loads_no_solver_plotter_or_torch(small, tmp_path):
         "    return numpy.ones(9, bool)\n"
     )
     (tmp_path / "s.toml").write_text(tomli_w.dumps(small))
-    assert cli("run", "s.toml", "--set", "edge.policy=spy:policy", "--out", "run", cwd=tmp_path).returncode == 0
+    result = cli("run", "s.toml", "--set", "edge.policy=spy:policy", "--out", "run", "--no-report", cwd=tmp_path)
+    assert result.returncode == 0
     lines = (tmp_path / "run/logs/fast-0.log").read_text().splitlines()
     assert {line for line in lines if line.startswith("loaded")} == {"loaded: ['grpc']"}
 
