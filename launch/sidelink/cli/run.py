@@ -115,8 +115,8 @@ def show(result: "Run", json: bool) -> None:
         "overhead": summary["clock"] != "virtual"
         and f"{summary['overhead_s']:.3g} s of it in messages and polling, beyond each round's slowest device",
         "gain": summary["format"] > 1 and summary["baseline_s"] and _gain(summary),
-        "moved": f"{summary['samples_moved']:,} samples between devices, "
-        f"{summary['components_offloaded']:,} components to the edge"
+        "moved": f"{summary['samples_moved']:,} samples between devices"
+        + (f", {summary['components_offloaded']:,} components to the edge" if summary["components_offloaded"] else "")
         + (f"; {summary['samples_sent']:,} raw samples left their device" if summary.get("samples_sent") else ""),
         "unused": "; ".join(summary.get("unused", ())),
         "target": summary.get("reached_target") is not None and ("reached" if summary["reached_target"] else "missed"),
