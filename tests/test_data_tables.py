@@ -158,3 +158,10 @@ def test_a_file_is_read_once_until_it_changes_and_memory_is_bounded(tmp_path, mo
     assert "".join(reads) == "abcbb"
     first, again = (load(tmp_path, "d.csv", text) for text in (PEOPLE, None))
     assert first.hash == again.hash and np.array_equal(everything(first).x, everything(again).x)
+
+
+def test_an_accent_stored_another_way_changes_no_row_s_place(tmp_path):
+    rows = [f"{n},{'café' if n % 2 else 'tea'}\n" for n in range(40)]
+    clean = load(tmp_path, "clean.csv", "x,label\n" + "".join(rows))
+    rows[7] = "7,cafe\N{COMBINING ACUTE ACCENT}\n"
+    assert load(tmp_path, "mixed.csv", "x,label\n" + "".join(rows)).hash == clean.hash

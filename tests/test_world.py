@@ -89,3 +89,10 @@ def test_staying_is_not_charged_again_for_blocks_that_the_edge_holds(run_small):
     replanning, staying = (run_small(settings | {"d2d.replan": replan}) for replan in (True, False))
     assert staying.summary["components_offloaded"] > 0
     assert replanning.summary["modelled_s"] <= staying.summary["modelled_s"]
+
+
+def test_a_misspelt_name_among_the_intervals_is_reported(run_small, tmp_path):
+    (tmp_path / "online.csv").write_text("device,start_s,end_s\nslow,0,900\nslwo-0,900,990\nfast-0,0,1\n")
+    run = run_small({"devices.slow.availability": str(tmp_path / "online.csv")})
+    note = "Left out the rows of online.csv that name no device or group: slwo-0."
+    assert [event["detail"] for event in run.events] == [note]

@@ -12,7 +12,7 @@ from sidelink_shared.config import fleet, plugins
 from sidelink_shared.config.fleet import DeviceSpec
 from sidelink_shared.config.job import Job, sample_bytes
 from sidelink_shared.config.scenario import Scenario
-from sidelink_shared.data.intervals import read_intervals
+from sidelink_shared.data.intervals import read_intervals, stray_rows
 from sidelink_shared.data.split import Split, load_split
 from sidelink_shared.errors import InputError
 from sidelink_shared.learning.descent import Learner
@@ -77,7 +77,7 @@ def set_up(scenario: Scenario) -> Setup:
         sample_bits=sample_bits,
         model_bits=model_bits,
         separable=model.separable,
-        data_notes=split.notes,
+        data_notes=(*split.notes, *stray_rows(devices)),
         download_size=download_size,
         upload_size=upload_size,
     )

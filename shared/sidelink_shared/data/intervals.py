@@ -1,13 +1,16 @@
 """When devices are online: a table with the columns start_s and end_s, and optionally device."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from sidelink_shared.config import limits
+from sidelink_shared.config.fleet import DeviceSpec
 from sidelink_shared.data.cells import tidy
 from sidelink_shared.data.file_cache import cached
+from sidelink_shared.data.notes import listed
 from sidelink_shared.data.table import read_table
 from sidelink_shared.data.table_layout import find_layout, header_where
 from sidelink_shared.errors import InputError
@@ -23,10 +26,8 @@ def read_intervals(path: Path, device: str) -> Intervals:
 
     A row is for the device or the group that it names, and for every device if it names none.
     """
-    named = cached(
-        [path], "intervals", lambda: _read(path), lambda read: _INTERVAL_BYTES * sum(map(len, read.values()))
-    )
-    names = [name for name in {"", tidy(device), tidy(device).rpartition("-")[0]} if name in named]
+    named = _by_name(path)
+    names = _names_of(device) & named.keys()
     if not names:
         raise InputError(f"{path}: no row is for {device} or its group; the first is for {next(iter(named))!r}")
     merged: list[tuple[float, float]] = []
@@ -36,6 +37,26 @@ def read_intervals(path: Path, device: str) -> Intervals:
         elif end_s > start_s:
             merged.append((start_s, end_s))
     return tuple(merged)
+
+
+def stray_rows(devices: Sequence[DeviceSpec]) -> list[str]:
+    """A note for each table with names that are not in the fleet: a typo, or a larger fleet's table."""
+    paths = sorted({device.availability for device in devices if isinstance(device.availability, Path)})
+    known = {name for device in devices for name in _names_of(device.name)} if paths else set()
+    strays = {path: [name for name in _by_name(path) if name not in known] for path in paths}
+    return [
+        f"Left out the rows of {path.name} that name no device or group: {listed(names)}."
+        for path, names in strays.items()
+        if names
+    ]
+
+
+def _names_of(device: str) -> set[str]:
+    return {"", tidy(device), tidy(device).rpartition("-")[0]}
+
+
+def _by_name(path: Path) -> dict[str, list[tuple[float, float]]]:
+    return cached([path], "intervals", lambda: _read(path), lambda read: _INTERVAL_BYTES * sum(map(len, read.values())))
 
 
 def _key(name: str) -> str:

@@ -25,11 +25,12 @@ def read_column(table: Table, n: int) -> tuple[Indices, tuple[str, ...]]:
     words = table.words(n)
     if len(words.texts) > 2 * limits.CLASSES:
         check_label_count(f"{table.path}: {table.title(n)}", len(words.texts))
-    spellings = []
+    spellings, first = [], dict[str, str]()
     for text, value in zip(words.texts, table.values(n, words).tolist(), strict=True):
         code = text.replace(",", ".") if readings(text).keys() == {","} or table.decimal_mark == "," else text
         is_code = _NUMBER.fullmatch(code) and float(code) == value and not (value.is_integer() and "." in code)
-        spellings.append(text if math.isnan(value) else code if is_code else label_name(value))
+        word = first.setdefault(tidy(text), text)
+        spellings.append(word if math.isnan(value) else code if is_code else label_name(value))
     names = sorted(set(spellings), key=lambda name: (_plain_number(name), name))
     places = {name: place for place, name in enumerate(names)}
     return np.array([places[spelling] for spelling in spellings], np.int64)[words.codes], tuple(names)
