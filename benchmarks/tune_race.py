@@ -39,7 +39,7 @@ def ladder(key, values, marked, **fixed):
 NONE = ([{}], 0)
 LADDERS = {
     "rate": ladder(RATE, [0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 1.0, 1.5], 0.4),
-    "passes": ladder(PASSES, [1, 2, 3, 5], 3),
+    "passes": ladder(PASSES, [1, 2, 3, 5, 8, 12], 3),
     "FedAvgM": ladder(
         "strategy.options.server_momentum", [0.15, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9], 0.7, strategy__name="FedAvgM"
     ),

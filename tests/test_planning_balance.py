@@ -1,6 +1,7 @@
 """`balance` against the paper's figures, the plain per-link LP, and a search of every plan."""
 
 import itertools
+import math
 import subprocess
 import sys
 from dataclasses import replace
@@ -195,3 +196,14 @@ def test_planning_with_d2d_off_loads_no_solver():
         "print(plan(load('default', {'d2d.policy': 'off'})).moves, 'highspy' in sys.modules, 'scipy' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["()", "False", "False"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_neighbours_are_the_nearest_and_a_tie_goes_to_the_earlier_device(seed):
+    places = np.random.default_rng(seed).integers(4, size=(12, 2)).tolist()
+    problem = ask([{"position_m": tuple(place), "samples": 1} for place in places], {"d2d.neighbours": 3})
+    expected = np.zeros((12, 12), bool)
+    for n, place in enumerate(places):
+        for _, other in sorted((math.dist(place, places[m]), m) for m in range(12) if m != n)[:3]:
+            expected[n, other] = expected[other, n] = True
+    np.testing.assert_array_equal(links(problem.job, problem.profiles).bps > 0, expected)

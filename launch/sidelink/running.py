@@ -18,6 +18,7 @@ from sidelink_server.record import checkpoint, origin
 from sidelink_server.record import folder as run_folder
 from sidelink_shared.config.job import BaseJob
 from sidelink_shared.config.scenario import ClockName, Scenario
+from sidelink_shared.data import file_cache
 from sidelink_shared.errors import InputError
 from sidelink_shared.system import clock as clocks
 
@@ -51,11 +52,17 @@ def start(
     report: bool,
     watcher: Watcher | None,
     commanded_at: float,
+    only_run: bool = False,
 ) -> Run:
-    """`run`, for a caller that started the supervisor before it imported this module."""
+    """`run`, for a caller that started the supervisor before it imported this module.
+
+    A process that makes its `only_run` need not keep the data's files in memory for a next one.
+    """
 
     @contextlib.contextmanager
     def new_folder(job: BaseJob, digests: Mapping[str, str]) -> Iterator[tuple[Path, int]]:
+        if only_run and supervisor:
+            file_cache.clear()
         folder = run_folder.claim(None if out is None else Path(out))
         with run_folder.locked(folder) as lock:
             run_folder.begin(folder, job, digests, scenario)

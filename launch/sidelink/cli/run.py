@@ -49,7 +49,7 @@ def run(
         from sidelink.cli.progress import RunProgress
 
         with AppProgress() if loaded.app else RunProgress() as progress:
-            result = running.start(supervisor, loaded, out, report, progress, IMPORTED_AT)
+            result = running.start(supervisor, loaded, out, report, progress, IMPORTED_AT, only_run=True)
     show(result, json)
 
 

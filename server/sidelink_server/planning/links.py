@@ -47,9 +47,11 @@ def links(job: Job, profiles: Sequence[Profile]) -> Links:
 def _allowed_pairs(d2d: D2D, distance_m: Floats) -> NDArray[np.bool_]:
     allowed = ~np.eye(len(distance_m), dtype=bool)
     if d2d.neighbours is not None and d2d.neighbours < len(distance_m) - 1:
-        nearest = np.argsort(np.where(allowed, distance_m, np.inf), axis=1, kind="stable")[:, : d2d.neighbours]
-        allowed = np.zeros_like(allowed)
-        np.put_along_axis(allowed, nearest, True, axis=1)
+        others_m, last = np.where(allowed, distance_m, np.inf), d2d.neighbours - 1
+        farthest_m = np.partition(others_m, last, axis=1)[:, [last]]
+        allowed = others_m <= farthest_m
+        for row in np.flatnonzero(allowed.sum(axis=1) > d2d.neighbours):  # a tie goes to the earlier device
+            allowed[row, np.argsort(others_m[row], kind="stable")[d2d.neighbours :]] = False
         allowed = allowed | allowed.T
     return allowed if d2d.range_m is None else allowed & (distance_m <= d2d.range_m)
 

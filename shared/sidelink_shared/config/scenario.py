@@ -32,6 +32,9 @@ FORMAT = 1
 
 ClockName = Literal["emulated", "virtual", "host"]
 
+# A fleet with drawn values has a group for each device, and each device asks for the count.
+_LAST_COUNTED: list[Any] = [None, 0]
+
 
 class Model(Section):
     kind: Annotated[str, named_or_own("ssvm", "softmax", "mlp")] = "ssvm"
@@ -216,7 +219,10 @@ class Scenario(Section):
 
     @property
     def device_count(self) -> int:
-        return sum(group.count for group in self.devices)
+        groups, count = _LAST_COUNTED
+        if groups is not self.devices:
+            _LAST_COUNTED[:] = self.devices, (count := sum(group.count for group in self.devices))
+        return count
 
     @property
     def cohort(self) -> int:

@@ -36,3 +36,7 @@ def cached(paths: Iterable[Path], settings: Hashable, make: Callable[[], T], siz
         while excess > 0 or len(_entries) > _MOST_ENTRIES:
             excess -= _entries.pop(next(iter(_entries)))[1]
     return made
+
+
+def clear() -> None:
+    _entries.clear()

@@ -15,7 +15,7 @@ from sidelink_shared.data.samples import Indices, Samples, Shape
 from sidelink_shared.learning.algorithms import build_algorithm
 from sidelink_shared.learning.algorithms.base import ClientAlgorithm, LocalRound
 from sidelink_shared.learning.models import build_model, inputs
-from sidelink_shared.learning.models.base import Vector
+from sidelink_shared.learning.models.base import Model, Shard, Vector
 
 PROXIMAL_MU = "proximal-mu"  # where Flower's FedProx puts its weight
 
@@ -60,7 +60,11 @@ class Learner:
         return [order[starts[step] : starts[step + 1]] for order in orders for step in range(per_pass)]
 
     def hold(self, samples: Samples) -> Any:
-        return self.model.hold(*inputs(self.model, self.scenario, samples))
+        held = self.model.hold(*inputs(self.model, self.scenario, samples))
+        whole = 0 < len(samples) <= (self.scenario.training.batch_size or len(samples))
+        if whole and isinstance(held, Shard) and type(self.model).descend is Model.descend:
+            held.keep_only_whole()
+        return held
 
     def is_plain(self, config: Mapping[str, Any]) -> bool:
         """Whether every step is SGD and nothing else, which a model can take by itself."""

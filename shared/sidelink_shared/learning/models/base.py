@@ -115,6 +115,11 @@ class Shard:
             self._whole = self._model.prepare(self.x, self.y)
         return self._whole
 
+    def keep_only_whole(self) -> None:
+        """For a shard from which no mini-batch will be drawn."""
+        self._whole = self.whole
+        del self.x
+
 
 def check_weight_count(count: int) -> int:
     if count > limits.WEIGHTS:
