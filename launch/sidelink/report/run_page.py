@@ -65,9 +65,10 @@ def _facts(summary: dict[str, Any], settings: dict[str, Any]) -> list[str]:
     methods = [
         words.format(settings[key]) for key, (words, usual) in _METHODS.items() if settings.get(key, usual) != usual
     ]
+    planned = summary["status"] != "complete" and summary["rounds"]  # an app's are not known beforehand
     return [
         text.count(devices, "device"),
-        text.count(summary["rounds"] or summary["rounds_done"], "round"),  # an app's are not known beforehand
+        text.count(planned or summary["rounds_done"], "round"),
         *(f"{title}: {str(settings[key]).rpartition('/')[2]}" for title, key in shown.items()),
         *methods,
         text.clock_name(summary["clock"], summary["speed"]),
