@@ -165,3 +165,15 @@ def test_an_accent_stored_another_way_changes_no_row_s_place(tmp_path):
     clean = load(tmp_path, "clean.csv", "x,label\n" + "".join(rows))
     rows[7] = "7,cafe\N{COMBINING ACUTE ACCENT}\n"
     assert load(tmp_path, "mixed.csv", "x,label\n" + "".join(rows)).hash == clean.hash
+
+
+def test_lifeboats_with_numbers_and_letters_are_categories_despite_a_rare_one(tmp_path):
+    boats = [*("1", "2", "3", "A") * 10, "A B", *"?" * 19]
+    split = load(tmp_path, "d.csv", "boat,label\n" + "".join(f"{boat},{n % 2}\n" for n, boat in enumerate(boats)))
+    assert set(dict(split.shape.categories)["boat"]) >= {"1", "2", "3", "A"}
+
+
+def test_a_uci_test_file_is_read_below_its_comment(tmp_path):
+    rows = "".join(f"{20 + n}, Private, {n % 3}, {('<=50K.', '>50K.')[n % 2]}\n" for n in range(30))
+    split = load(tmp_path, "adult.test", "|1x3 Cross validator\n" + rows, header=False, scale="off")
+    assert everything(split).x[:, 0].tolist() == list(range(20, 50))

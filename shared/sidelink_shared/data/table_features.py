@@ -66,9 +66,10 @@ def _holds_categories(words: Words, wordy: Mask, gaps: Mask) -> bool:
         return False
     if counts[numeric].sum() < counts[wordy].sum() and numeric.sum() <= max(wordy.sum(), FEW):
         return True
+    common, recurring = _CODES_SHARE * counts[~gaps].sum(), counts[wordy] >= _RECURRING
     if wordy.sum() > FEW:
-        return bool(counts[wordy].sum() > _CODES_SHARE * counts[~gaps].sum())
-    return bool(numeric.sum() <= FEW and counts[wordy].min() >= _RECURRING)
+        return bool(counts[wordy].sum() > common)
+    return bool(numeric.sum() <= FEW and (recurring.all() or counts[wordy][recurring].sum() > common))
 
 
 def _header_advice(table: Table, words: Words, code: int) -> str:

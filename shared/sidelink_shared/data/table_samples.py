@@ -22,7 +22,7 @@ from sidelink_shared.data.table_layout import Layout, find_layout, first_full_ro
 from sidelink_shared.data.table_text import format_suffix
 from sidelink_shared.errors import InputError
 
-_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".data", ".dat", ".xlsx", ".xls", ".ods")
+_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".data", ".dat", ".train", ".test", ".xlsx", ".xls", ".ods")
 # In a sorted file, such columns would give the label away.
 _IDENTIFIER = re.compile(
     r"id|index|unnamed:_[\d.]+|\.\.\.\d+|row_?(names?|id|num(ber)?)|__index_level_\d+__"
