@@ -9,6 +9,16 @@ PROBE = Path(__file__).parent / "flower_project"
 SLOWDOWN = {"a-0": 40, "b-0": 20, "c-0": 10, "d-0": 5}
 UPLINK_BPS, WORST_DOWNLINK_BPS = 1e6, 2e6
 MEAN_SHARE = 3  # of 1, 2, 3 and 4, weighted by themselves
+PROJECT = """
+[project]
+name = "mine"
+version = "1.0.0"
+[tool.flwr.app]
+publisher = "tests"
+[tool.flwr.app.components]
+serverapp = "mine:server"
+clientapp = "mine:client"
+"""
 
 
 def fleet(project=PROBE, **config):

@@ -6,6 +6,7 @@ import sys
 import pytest
 import tomli_w
 
+from hosted import PROJECT
 from support import cli
 
 pytest.importorskip("torch")
@@ -14,16 +15,6 @@ SEES_AN_ACCELERATOR = """
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 _setup_privateuseone_for_python_backend()
-"""
-PROJECT = """
-[project]
-name = "mine"
-version = "1.0.0"
-[tool.flwr.app]
-publisher = "tests"
-[tool.flwr.app.components]
-serverapp = "mine:server"
-clientapp = "mine:client"
 """
 FORK_AND_TRAIN = """
 import os, sys, types, sidelink

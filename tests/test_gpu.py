@@ -8,7 +8,7 @@ import pytest
 
 import sidelink
 from data_helpers import scenario_in
-from hosted import fleet
+from hosted import PROJECT, fleet
 from sidelink_shared.data.samples import Shape
 from sidelink_shared.learning.models import build_model
 from support import write_blobs
@@ -21,16 +21,6 @@ X, Y = np.random.default_rng(0).random((400, 6, 6), np.float32), np.arange(400) 
 BATCHES = [np.arange(0, 400, 3), None, np.array([7]), np.arange(300, 100, -1), None]
 EXACT = ["plain", "normalised", "dense", "frozen", "lazy", "Recurrent", "grouped", "transposed", "Attention", "deep"]
 RANDOM = ["dropout", "RecurrentDropout"]
-PROJECT = """
-[project]
-name = "mine"
-version = "1.0.0"
-[tool.flwr.app]
-publisher = "tests"
-[tool.flwr.app.components]
-serverapp = "mine:server"
-clientapp = "mine:client"
-"""
 APPS = """
 import torch
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
