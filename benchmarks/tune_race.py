@@ -5,9 +5,10 @@
 The search is coordinate descent on the geometric mean of the time to the target. A knob is one or more ladders of
 settings. It tries the rungs next to its own and the marked rung of every other ladder, and moves while that gains 2%.
 A single rival turns the rate, the passes and its own knob. The best rival and Sidelink turn every knob, from each of
-the same starts, and Sidelink alone may move samples. On FashionMNIST each starts from its settings on `phones`, and
-turns the rate, the passes and how many devices are at work. With half the samples private, Sidelink turns every knob,
-and meets the rival of `phones`. Results are added to OUT.toml, in the form of race.toml. It takes hours.
+the same starts that mostly reaches the target, and Sidelink alone may move samples. In another world, each starts from
+whichever side's settings on `phones` serve it better, and turns the rate, the passes and how many devices are at work.
+With half the samples private, Sidelink turns every knob, and meets the rival of `phones`.
+Results are added to OUT.toml, in the form of race.toml. It takes hours.
 """
 
 import argparse
@@ -116,7 +117,7 @@ def settings_of(position):
     return {key: value for name, rung in position for key, value in LADDERS[name][0][rung].items()}
 
 
-def search(base, knobs, position):
+def search(base, knobs, position, may_drop=False):
     tried = {}
 
     def times_s(candidate, best):
@@ -133,6 +134,8 @@ def search(base, knobs, position):
         return tried[key]
 
     best, moved = times_s(position, [math.inf] * len(SEEDS)), True
+    if may_drop and statistics.median(best) >= MISS_S:
+        return math.inf, {}
     while moved:
         moved = False
         for number, knob in enumerate(knobs):
@@ -178,13 +181,16 @@ def main():
         print(f"{world}/{name}", flush=True)
         fixed = {OURS: {"d2d.policy": "mix"}, "Centralised": {"training.centralised": True}}.get(name, {})
         knobs = KNOBS if name in (BEST, OURS) else [["rate"]] if fixed else [["rate"], ["passes"], [name]]
+        base = overrides_of(world, options.fashion) | PLAIN | fixed
         if world == "phones":
             positions = [start(knobs, settings) for settings in (STARTS if knobs is KNOBS else [None])]
         else:
-            positions = [start(knobs, stored()["phones"][name])]
+            own, other = (start(knobs, stored()["phones"][side]) for side in (name, {BEST: OURS, OURS: BEST}[name]))
+            own_s = time_s(base | settings_of(own), SEEDS[0], math.inf)
+            positions = [other if time_s(base | settings_of(other), SEEDS[0], min(own_s, 60)) < own_s else own]
             knobs = [[own] for own, _ in positions[0][:3]] if BEST in WORLDS[world].tuned else knobs
-        base = overrides_of(world, options.fashion) | PLAIN | fixed
-        best_s, found = min((search(base, knobs, position) for position in positions), key=lambda result: result[0])
+        results = [search(base, knobs, position, len(positions) > 1) for position in positions]
+        best_s, found = min(results, key=lambda result: result[0])
         everything = stored()
         everything.setdefault(world, {})[name] = fixed | found
         options.out.write_text(tomli_w.dumps(everything))

@@ -19,11 +19,11 @@ class World:
 WORLDS = {
     "phones": World(),
     "half private": World({"devices.phone.private_fraction": 0.5}, (OURS,)),  # a rival moves no sample anyway
-    "come and go": World({"devices.phone.availability": {"online_s": 60, "offline_s": 30}}, ()),
+    "come and go": World({"devices.phone.availability": {"online_s": 60, "offline_s": 30}}),
     FASHION: World({"data.source": f"torchvision:{FASHION}", "training.target_accuracy": 0.82}),
-    "IID": World({"data.partition": "iid"}, ()),
-    "alpha 1": World({"data.dirichlet_alpha": 1.0}, ()),
-    "alpha 0.03": World({"data.dirichlet_alpha": 0.03}, ()),
+    "IID": World({"data.partition": "iid"}),
+    "alpha 1": World({"data.dirichlet_alpha": 1.0}),
+    "alpha 0.03": World({"data.dirichlet_alpha": 0.03}),
 }
 
 
