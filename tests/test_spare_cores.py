@@ -10,8 +10,9 @@ from sidelink.local.descent_worker import Board
 SETTINGS = {"model.kind": "mlp", "training.batch_size": 16, "training.rounds": 12, "world.dropout": 0.2}
 
 
-@pytest.mark.parametrize("killed", [False, True])
-def test_workers_change_nothing(run_small, small, monkeypatch, killed):
+@pytest.mark.parametrize(("killed", "algorithm"), [(False, "sgd"), (True, "sgd"), (False, "fednova")])
+def test_workers_change_nothing(run_small, small, monkeypatch, killed, algorithm):
+    small["training"]["algorithm"] = algorithm
     small["devices"] = [{"count": 12, "clock_hz": {"uniform": [1e8, 8e8]}, "samples": 80}]
     alone, replies, foresee, reply = run_small(SETTINGS), [], spare_cores.SpareCores.foresee, Board.reply
 

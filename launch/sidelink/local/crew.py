@@ -64,11 +64,11 @@ class Crew(contextlib.ExitStack):
     def __init__(self, scenario: Scenario) -> None:
         super().__init__()
         self.workers: list[Worker] = []
-        self._libraries, training = models.libraries(scenario), scenario.training
-        plain = training.algorithm == "sgd" and not training.momentum and scenario.model.device == "cpu"
-        fits = plain and scenario.runtime.transport == "memory" and not scenario.selection.concurrency
+        in_memory = scenario.runtime.transport == "memory"
+        fits = in_memory and scenario.model.device == "cpu" and not scenario.selection.concurrency
         self.size = min(usable_cores() - 1, scenario.invited - 1, _MOST_WORKERS) if fits else 0
-        if self.size and models.TORCH in self._libraries and "torch" not in sys.modules:
+        self._libraries = models.libraries(scenario) if self.size else []
+        if models.TORCH in self._libraries and "torch" not in sys.modules:
             self.start()
 
     def start(self) -> None:

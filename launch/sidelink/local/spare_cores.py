@@ -94,7 +94,8 @@ def spare_cores(crew: Crew, job: Job, learner: Learner, samples: int) -> SpareCo
     passes = training.rounds * training.local_steps * scenario.invited
     per_pass = samples / scenario.device_count
     steps, flops = passes * max(1, per_pass / (training.batch_size or per_pass)), passes * per_pass * 4 * size
-    if not crew.size or job.needs_edge or not (crew.workers or steps >= _WORTH_STEPS or flops >= _WORTH_FLOPS):
+    worthwhile = crew.workers or steps >= _WORTH_STEPS or flops >= _WORTH_FLOPS
+    if not (crew.size and worthwhile and learner.is_plain({})) or job.needs_edge:
         crew.close()
         return None
     if not crew.workers:

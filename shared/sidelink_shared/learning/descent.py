@@ -48,12 +48,9 @@ class Learner:
     def batches(self, samples: int, purpose: str, device: int, round_: int, turn: int) -> list[Batch]:
         """Each step's samples, over all of a round's passes."""
         training = self.scenario.training
-        if not training.batch_size or training.batch_size >= samples:
+        if (per_pass := self._per_pass(samples)) <= 1:
             return [None] * training.local_steps
-        rng, per_pass = (
-            seeds.for_turn(self.scenario.seed, purpose, device, round_, turn),
-            -(-samples // training.batch_size),
-        )
+        rng = seeds.for_turn(self.scenario.seed, purpose, device, round_, turn)
         size, longer = divmod(samples, per_pass)
         starts = [step * size + min(step, longer) for step in range(per_pass + 1)]
         orders = [rng.permutation(samples) for _ in range(training.local_steps)]
@@ -61,8 +58,7 @@ class Learner:
 
     def hold(self, samples: Samples) -> Any:
         held = self.model.hold(*inputs(self.model, self.scenario, samples))
-        whole = 0 < len(samples) <= (self.scenario.training.batch_size or len(samples))
-        if whole and isinstance(held, Shard) and type(self.model).descend is Model.descend:
+        if self._per_pass(len(samples)) == 1 and isinstance(held, Shard) and type(self.model).descend is Model.descend:
             held.keep_only_whole()
         return held
 
@@ -118,10 +114,13 @@ class Learner:
     def loss_rms(self, weights: Vector, samples: Samples) -> float:
         return (self.model.squared_loss(weights, *inputs(self.model, self.scenario, samples)) / len(samples)) ** 0.5
 
+    def _per_pass(self, samples: int) -> int:
+        return -(-samples // (self.scenario.training.batch_size or samples or 1))
+
     def _outcome(
         self, weights: Vector, losses: list[float], samples: int, batches: list[Batch], steps: float
     ) -> Descended:
-        per_pass = -(-samples // (self.scenario.training.batch_size or samples))
+        per_pass = self._per_pass(samples)
         first_pass = batches[: min(len(losses), per_pass)]
         covered = sum([samples if batch is None else len(batch) for batch in first_pass])
         return Descended(weights, sum(losses[:per_pass]), covered, steps)
