@@ -33,15 +33,9 @@ def assert_weights_follow_the_record(run, data):
     np.testing.assert_allclose(run.weights, numpy_run(data, as_recorded(run), run.scenario), atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize(
-    ("number", "victim", "delay_s"),  # every pair of these occurs
-    [
-        (signal.SIGKILL, "slow-0", 0),
-        (signal.SIGKILL, "fastest-0", 0.6),
-        (signal.SIGSTOP, "slow-0", 0.6),
-        (signal.SIGSTOP, "fastest-0", 0),
-    ],
-)
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("victim", ["slow-0", "fastest-0"])
+@pytest.mark.parametrize("delay_s", [0, 0.6])
 def test_losing_a_sender_or_a_receiver_in_round_zero(wide_file, tmp_path, number, victim, delay_s):
     scenario = small_scenario(wide_file)
     scenario["runtime"] = {"clock": "emulated", "speed": 1, "heartbeat_timeout_s": 2}

@@ -43,19 +43,17 @@ def changed(**arrays):
 
 @pytest.fixture(scope="module")
 def scores():
-    """A quarter of the command's tasks, and three of its ten draws of drifting speeds."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runs, "MAX_ROUNDS", 12)
-        return json.loads(sidelink("offloader", "evaluate", "--tasks", 2500, "--json"))
+    return json.loads(sidelink("offloader", "evaluate", "--json"))
 
 
 def test_mengs_tasks_give_the_reference_totals(scores):
     reference = {"local": 1159, "random": 710, "all": 552, "exact": 512}
-    assert {name: 4 * scores["meng"][name]["cost"] for name in reference} == pytest.approx(reference, rel=0.02)
+    assert {name: scores["meng"][name]["cost"] for name in reference} == pytest.approx(reference, rel=0.02)
 
 
 @pytest.mark.parametrize("name", ["q-learning", "learned"])
 def test_within_one_percent_of_exact_on_mengs_tasks(scores, name):
+    assert scores["tasks"] == 10_000
     assert 0 <= scores["meng"][name]["above_exact"] < 0.01
     assert scores["meng"][name]["saved"] == pytest.approx(0.558, abs=0.005)
 
