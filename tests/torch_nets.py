@@ -147,7 +147,7 @@ class Attention(nn.Module):
         self.block = nn.TransformerEncoderLayer(6, 2, 8, dropout=0, batch_first=True)
 
     def forward(self, x):
-        return self.head(self.block(x + self.places(torch.arange(6.0).long())).flatten(1))
+        return self.head(self.block(x + self.places(torch.arange(6.0, device=x.device).long())).flatten(1))
 
 
 class Tokens(nn.Module):
