@@ -17,8 +17,11 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-protos: $(VENV)/.installed-dev  ## Generate the Python modules again after a change to a .proto file.
-	$(BIN)/python -m grpc_tools.protoc -I shared --python_out=shared --pyi_out=shared shared/sidelink_shared/transport/*.proto
+# Flower needs protobuf 6. The last grpcio-tools that writes for it has no build for Python 3.15.
+protos:  ## Generate the Python modules again after a change to a .proto file.
+	python3.14 -m venv $(VENV)/protoc
+	$(VENV)/protoc/bin/python -m pip install --quiet grpcio-tools==1.81.2
+	$(VENV)/protoc/bin/python -m grpc_tools.protoc -I shared --python_out=shared --pyi_out=shared shared/sidelink_shared/transport/*.proto
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

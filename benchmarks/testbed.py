@@ -79,14 +79,14 @@ def _is_device(process: psutil.Process) -> bool:
     return False
 
 
-def _start(stack: contextlib.ExitStack, command: list[str], log: Path) -> "subprocess.Popen[bytes]":
+def _start(stack: contextlib.ExitStack, command: list[str], log: Path) -> subprocess.Popen[bytes]:
     with log.open("wb") as file:
         process = stack.enter_context(subprocess.Popen(command, stdout=file, stderr=file))
     stack.callback(process.terminate)
     return process
 
 
-def _wait_until_ready(script: "subprocess.Popen[bytes]", log: Path) -> None:
+def _wait_until_ready(script: subprocess.Popen[bytes], log: Path) -> None:
     deadline = time.monotonic() + _READY_S
     while "is ready" not in log.read_text():
         if script.poll() is not None or time.monotonic() > deadline:

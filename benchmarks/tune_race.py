@@ -105,7 +105,7 @@ def time_s(settings, seed, limit_s):
             run = sidelink.run(
                 "phones", overrides=overrides, out=f"{scratch}/run", report=False, watcher=Limit(limit_s)
             )
-        except (TooSlow, sidelink.RunError):
+        except TooSlow, sidelink.RunError:
             return math.inf
         if run.summary["reached_target"]:
             return run.summary["modelled_s"]

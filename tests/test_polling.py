@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
-from flwr.app import ConfigRecord, Error, Message, RecordDict
+from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.common.serde import message_to_proto
 from flwr.proto.message_pb2 import PullObjectResponse
 from flwr.proto.runtime_pb2 import PullAppMessagesResponse
@@ -23,8 +23,11 @@ class SuperLink:
     def __init__(self):
         self.messages, self.pulls = {}, 0
 
+    def get_node_ids(self):
+        return [QUICK, SLOW, RESTARTED]
+
     def push_messages(self, messages):
-        ids = [None if m.metadata.dst_node_id == UNKNOWN else f"{id(m)}" for m in messages]
+        ids = ["" if m.metadata.dst_node_id == UNKNOWN else f"{id(m)}" for m in messages]
         for key, message in zip(ids, messages, strict=True):
             message.metadata.__dict__["_message_id"] = key
             self.messages[key] = message
@@ -37,17 +40,14 @@ class SuperLink:
 
     def _reply(self, message):
         node, is_ping = message.metadata.dst_node_id, message.metadata.message_type == "query.ping"
-        if node == OFFLINE:
-            reply = Message(Error(flower.NODE_UNAVAILABLE, "gone"), reply_to=message)
-            reply.metadata.__dict__["_src_node_id"] = flower.SERVER_NODE_ID
-            return reply
-        answers = {QUICK: True, SLOW: self.pulls > SLOW_PULLS, RESTARTED: is_ping}[node]
+        answers = {QUICK: True, SLOW: self.pulls > SLOW_PULLS, RESTARTED: is_ping, OFFLINE: False}[node]
         return Message(RecordDict(), reply_to=message) if answers else None
 
 
 @pytest.fixture
 def superlink(monkeypatch):
     monkeypatch.setattr(polling, "_PULL_EVERY_S", 0.001)
+    monkeypatch.setattr(polling, "_LIST_EVERY_S", 0.001)
     monkeypatch.setattr(polling, "_FIRST_PING_S", 0.001)
     flower.take_identity()
     return SuperLink()

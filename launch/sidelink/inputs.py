@@ -50,7 +50,7 @@ def _imports(source: Path) -> Iterator[str]:
     """Top-level names, from `import` statements at any depth and from calls like `import_module("name")`."""
     try:
         tree = ast.parse(source.read_bytes())
-    except (SyntaxError, ValueError):  # nothing can import it
+    except SyntaxError, ValueError:  # nothing can import it
         return
     for node in ast.walk(tree):
         match node:

@@ -68,7 +68,7 @@ class Saved(BaseModel):
         checkpoint.write(folder, self, arrays)
 
     @classmethod
-    def read(cls, folder: Path) -> "Saved":
+    def read(cls, folder: Path) -> Saved:
         """A new one, if the run starts from the beginning."""
         if not (found := checkpoint.read(folder, cls)):
             return cls()

@@ -17,7 +17,7 @@ def main() -> None:
         interrupts.append(number)
         raise KeyboardInterrupt
 
-    def report_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
+    def report_unraisable(unraisable: sys.UnraisableHookArgs) -> None:
         """Python drops an exception that is raised in a finaliser, and imports run many. Raise it again later."""
         if unraisable.exc_type is not KeyboardInterrupt:
             return sys.__unraisablehook__(unraisable)

@@ -33,14 +33,14 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object 
 
 def load_scenario(
     source: str, settings: list[str] | None, clock: Clock | None = None, speed: float | None = None
-) -> "Scenario":
+) -> Scenario:
     from sidelink.scenarios import clock_overrides, load
     from sidelink_shared.config.scenario_file import parse_settings
 
     return load(source, parse_settings(settings or []) | clock_overrides(clock and clock.value, speed))
 
 
-def console(stderr: bool = False) -> "Console":
+def console(stderr: bool = False) -> Console:
     """Results go to stdout and progress to stderr. Users' text is never read as markup."""
     from rich.console import Console
 

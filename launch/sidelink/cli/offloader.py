@@ -91,7 +91,7 @@ def progress_bars() -> Iterator[Progress]:
         yield show
 
 
-def figures_table(first: str, *figures: str) -> "Table":
+def figures_table(first: str, *figures: str) -> Table:
     """A column of names, then columns of figures."""
     from rich import box
     from rich.table import Column, Table
@@ -100,7 +100,7 @@ def figures_table(first: str, *figures: str) -> "Table":
     return Table(Column(first, overflow="fold"), *columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1))
 
 
-def _meng_table(result: "Evaluation") -> "Table":
+def _meng_table(result: Evaluation) -> Table:
     table = figures_table("policy", "delay s", "energy J", "cost", "above exact", "saved", "us a decision")
     for name, score in result.meng.items():
         totals = (f"{total:,.1f}" for total in (score.delay_s, score.energy_j, score.cost))
@@ -110,14 +110,14 @@ def _meng_table(result: "Evaluation") -> "Table":
     return table
 
 
-def _policies_table(result: "Evaluation") -> "Table":
+def _policies_table(result: Evaluation) -> Table:
     table = figures_table("policy", "mean", "worst scenario", "worst decision")
     for name, excess in result.runs_above_exact.items():
         table.add_row(name, *map(_percent, (excess.mean, excess.worst_scenario, excess.worst_decision)))
     return table
 
 
-def _runs_table(result: "Evaluation") -> "Table":
+def _runs_table(result: Evaluation) -> Table:
     table = figures_table("scenario", "mu", "keep_blocks", "decisions", "mean", "worst", "whole run")
     for run in result.runs:
         learned = run.above_exact["learned"]

@@ -34,14 +34,14 @@ def plan(scenario: ScenarioArg = "default", settings: SetOption = None, json: Js
     out.print("\n".join([*_summary(result, loaded), *result.unused]), markup=False, soft_wrap=True)
 
 
-def _as_json(result: "Plan") -> dict[str, Any]:
+def _as_json(result: Plan) -> dict[str, Any]:
     moves = [{"from": m.sender, "to": m.receiver, "samples": m.samples, "by_label": m.by_label} for m in result.moves]
     figures = ("modelled_s", "baseline_s", "bound_s", "gap", "transfer_s", "solve_s", "samples_moved")
     others = ("held", "round_s", "edge_flops_per_s", "exact", "rested", "unused")
     return {"moves": moves} | {key: getattr(result, key) for key in (*figures, *others)}
 
 
-def _table(headers: list[str], rows: list[list[str]], names: int, kept: str) -> "Table":
+def _table(headers: list[str], rows: list[list[str]], names: int, kept: str) -> Table:
     """The first rows. The first `names` columns are text, and the rest numbers."""
     from rich.table import Column, Table
 
@@ -53,7 +53,7 @@ def _table(headers: list[str], rows: list[list[str]], names: int, kept: str) -> 
     return table
 
 
-def _devices(result: "Plan") -> "Table":
+def _devices(result: Plan) -> Table:
     lent: Counter[str] = Counter()
     borrowed: Counter[str] = Counter()
     for move in result.moves:
@@ -68,13 +68,13 @@ def _devices(result: "Plan") -> "Table":
     return _table(["device", "owns", "lends", "borrows", "trains on", "edge GFLOP/s", "round s"], rows, 1, "slowest")
 
 
-def _moves(result: "Plan") -> "Table | None":
+def _moves(result: Plan) -> Table | None:
     moves = sorted(result.moves, key=lambda move: -move.samples)
     rows = [[move.sender, move.receiver, f"{move.samples:,}"] for move in moves]
     return _table(["from", "to", "samples"], rows, 2, "largest") if rows else None
 
 
-def _summary(result: "Plan", scenario: "Scenario") -> Iterator[str]:
+def _summary(result: Plan, scenario: Scenario) -> Iterator[str]:
     moved = result.samples_moved / max(1, sum(result.held.values()))
     yield f"moved       {result.samples_moved:,} samples ({moved:.0%}) in {result.transfer_s:.4g} s"
     if result.rested:

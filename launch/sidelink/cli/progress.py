@@ -64,7 +64,7 @@ class RunProgress(Watcher):
             self._bar.update(self._bar.task_ids[0], **fields)
 
 
-def _new_bar() -> "Progress":
+def _new_bar() -> Progress:
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
     text = TextColumn("{task.description}", markup=False)

@@ -80,7 +80,7 @@ def race(
         _show_race(result)
 
 
-def _show_race(result: "Race") -> None:
+def _show_race(result: Race) -> None:
     from sidelink.cli.study import print_grid
     from sidelink.reproduce.race import D2D_BPS, gain_text
     from sidelink.study import tables
@@ -93,7 +93,7 @@ def _show_race(result: "Race") -> None:
     print_grid(tables.Grid("Time gain by label skew and D2D rate", header, rows, f"The files are in {result.folder}."))
 
 
-def _show_cai(result: "cai.Reproduction") -> None:
+def _show_cai(result: cai.Reproduction) -> None:
     from sidelink.reproduce.cai2019 import STATED_ROUNDS
 
     table = figures_table("D2D", "rounds", "modelled s", "measured s", "gain", "accuracy", "paper")
@@ -115,7 +115,7 @@ def _show_cai(result: "cai.Reproduction") -> None:
     typer.echo(f"Figures, their points and the runs are in {result.folder}")
 
 
-def _show_meng(result: "meng.Reproduction") -> None:
+def _show_meng(result: meng.Reproduction) -> None:
     from sidelink.reproduce.meng2019 import METHODS
 
     table = figures_table("method", "delay s", "paper", "energy J", "sum", "paper", "saved", "paper")

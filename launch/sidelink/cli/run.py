@@ -94,7 +94,7 @@ def init(
         typer.echo(f"Wrote {path}. Edit it, then: sidelink run {shlex.quote(str(path))}")
 
 
-def show(result: "Run", json: bool) -> None:
+def show(result: Run, json: bool) -> None:
     summary = result.summary
     if summary["late_rounds"]:
         share = summary["late_s"] / summary["measured_s"]

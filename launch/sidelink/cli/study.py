@@ -105,8 +105,8 @@ def sweep(
 
 
 def _watched(
-    study: Callable[..., "Study"], scenario: str, settings: list[str] | None, clock: Clock | None, **options: Any
-) -> "Study":
+    study: Callable[..., Study], scenario: str, settings: list[str] | None, clock: Clock | None, **options: Any
+) -> Study:
     from sidelink.cli.study_progress import StudyProgress
     from sidelink_shared.config.scenario_file import parse_settings
 
@@ -115,7 +115,7 @@ def _watched(
         return study(scenario, overrides=overrides, clock=clock and clock.value, watcher=progress, **options)
 
 
-def _show(study: "Study", report: bool, json: bool) -> None:
+def _show(study: Study, report: bool, json: bool) -> None:
     from sidelink.report import NAME
     from sidelink.study import tables
 
@@ -132,7 +132,7 @@ def _show(study: "Study", report: bool, json: bool) -> None:
     study.raise_if_unfinished()
 
 
-def print_tables(study: "Study") -> None:
+def print_tables(study: Study) -> None:
     from sidelink.report import text
     from sidelink.study import tables
 
@@ -145,7 +145,7 @@ def print_tables(study: "Study") -> None:
         print_grid(grid, values)
 
 
-def print_grid(grid: "Grid", labels: dict[str, str] | None = None) -> None:
+def print_grid(grid: Grid, labels: dict[str, str] | None = None) -> None:
     """`labels` has shorter ones, where keys would not fit in 80 columns."""
     table = figures_table(*(heading.replace(" ", "\n", 1) for heading in grid.header))
     for column in table.columns[1 : grid.words]:

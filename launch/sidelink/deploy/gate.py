@@ -88,7 +88,7 @@ class _Caller(BaseHTTPRequestHandler):
         request = self.rfile.read(int(length))
         try:
             response, body = self._hold(request)
-        except (OSError, HTTPException):
+        except OSError, HTTPException:
             return self.send_error(HTTPStatus.SERVICE_UNAVAILABLE)  # which a SuperNode tries again
         if response.status == HTTPStatus.FORBIDDEN and self.path in STOPPED:
             return self._reply(HTTPStatus.OK, {}, STOPPED[self.path])

@@ -20,7 +20,7 @@ _MOST_WORKERS = 7
 
 @dataclass
 class Worker:
-    process: "subprocess.Popen[bytes]"
+    process: subprocess.Popen[bytes]
     news: int  # the descriptor on which it says DONE for each device, and then IDLE
     described: BinaryIO
     shared: BinaryIO

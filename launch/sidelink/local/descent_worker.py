@@ -31,14 +31,14 @@ class Board:
     replies: NDArray[Any]
 
     @classmethod
-    def new(cls, file: BinaryIO, size: int, slots: int) -> "Board":
+    def new(cls, file: BinaryIO, size: int, slots: int) -> Board:
         """The file is written out, since a full disk would kill whoever touched a page that it lacks."""
         file.write(bytes(_HEADER_BYTES + 4 * size + slots * _reply(size).itemsize))
         file.flush()
         return cls.open(file.fileno(), size)
 
     @classmethod
-    def open(cls, descriptor: int, size: int) -> "Board":
+    def open(cls, descriptor: int, size: int) -> Board:
         memory = mmap.mmap(descriptor, 0)
         weights = np.frombuffer(memory, np.float32, size, _HEADER_BYTES)
         return cls(

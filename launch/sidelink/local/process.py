@@ -34,7 +34,7 @@ def command(module: str) -> list[str]:
 class Supervisor:
     """`channel` is its stdin, a socket that can carry descriptors. Failures come back on its stdout."""
 
-    process: "subprocess.Popen[str]"
+    process: subprocess.Popen[str]
     channel: socket.socket
 
     def stop(self) -> None:
@@ -82,6 +82,6 @@ def supervisor() -> Iterator[Supervisor]:
             process.stdout.close()
 
 
-def supervisor_for(scenario: "Scenario") -> contextlib.AbstractContextManager[Supervisor | None]:
+def supervisor_for(scenario: Scenario) -> contextlib.AbstractContextManager[Supervisor | None]:
     """None for a run that stays in this process."""
     return contextlib.nullcontext() if scenario.runtime.transport == "memory" else supervisor()

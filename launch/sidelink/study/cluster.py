@@ -24,7 +24,7 @@ _COUNT_WORKERS_S = 5.0
 
 
 @contextlib.contextmanager
-def connect(address: str, watcher: StudyWatcher) -> Iterator["Cluster"]:
+def connect(address: str, watcher: StudyWatcher) -> Iterator[Cluster]:
     if ":" not in address:
         raise InputError(f"cluster: should be a Dask scheduler's address, such as tcp://10.0.0.1:8786, not {address!r}")
     try:
@@ -47,7 +47,7 @@ class Cluster:
         self._parcels: dict[frozenset[Path], Any] = {}
         self._counted_at, self._had_workers = -_COUNT_WORKERS_S, True
 
-    def run(self, tasks: Sequence[Task]) -> Generator[list[Task], None, None]:
+    def run(self, tasks: Sequence[Task]) -> Generator[list[Task]]:
         done = queue.SimpleQueue[Any]()
         pending = {}
         for task in tasks:

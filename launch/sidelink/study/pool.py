@@ -104,7 +104,7 @@ class Pool:
         """Start a worker now, which imports while the caller does something else."""
         self._idle.append(Worker())
 
-    def run(self, tasks: Sequence[Task]) -> Generator[list[Task], None, None]:
+    def run(self, tasks: Sequence[Task]) -> Generator[list[Task]]:
         """A run whose time is measured has the machine to itself."""
         yield from self._run([task for task in tasks if task.scenario.runtime.clock == "virtual"], self.size)
         yield from self._run([task for task in tasks if task.scenario.runtime.clock != "virtual"], 1)
@@ -116,7 +116,7 @@ class Pool:
         for worker in workers:
             worker.close()
 
-    def _run(self, tasks: Sequence[Task], at_once: int) -> Generator[list[Task], None, None]:
+    def _run(self, tasks: Sequence[Task], at_once: int) -> Generator[list[Task]]:
         left = deque(tasks)
         while left or self._busy:
             news = self._ended()

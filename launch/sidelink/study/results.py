@@ -42,7 +42,7 @@ class Arm:
     settings: dict[str, Any]  # what sets it apart from the others
     trials: tuple[Trial, ...]
     tuning: Tuning | None = None
-    grid: tuple["Arm", ...] = ()  # each setting that was tried, on the tuning seeds
+    grid: tuple[Arm, ...] = ()  # each setting that was tried, on the tuning seeds
     reached: int = 0  # how many seeds did
     spreads: dict[str, Spread] = field(default_factory=dict)  # of MEASURES; of TO_TARGET only if no seed missed
     medians: dict[str, Bounds] = field(default_factory=dict)  # of TO_TARGET

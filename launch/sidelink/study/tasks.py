@@ -41,7 +41,7 @@ class Task:
 
 
 class Executor(Protocol):
-    def run(self, tasks: Sequence[Task]) -> Generator[list[Task], None, None]:
+    def run(self, tasks: Sequence[Task]) -> Generator[list[Task]]:
         """Carry them out. Several times a second, yield those that have started or ended since the last time."""
 
 

@@ -75,11 +75,12 @@ class FleetGrid(LocalGrid):
             self._pushed |= pushed
         return list(pushed)
 
-    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+    def _pull(self, ids: Iterable[str] | None) -> list[Message]:
         """Replies come in the order of their modelled times."""
         self._presence.exchanged()
         with self._fleet.lock:
-            asked = [self._pushed[key] for key in dict.fromkeys(message_ids) if key in self._pushed]
+            keys = self._pushed if ids is None else dict.fromkeys(ids)
+            asked = [self._pushed[key] for key in keys if key in self._pushed]
             for exchange in asked:
                 exchange.asked_in = self._rounds.number
             due = sorted(self._due(asked), key=lambda exchange: (exchange.due_s, exchange.order.id))
@@ -143,9 +144,7 @@ class FleetGrid(LocalGrid):
         kind, group, number = metadata.message_type, metadata.group_id, self._rounds.number
         return Wave(kind, group, number, now_s, clock.now(), online, until_s, at_work, announced)
 
-    def _exchange(
-        self, message: Message, wave: Wave, timeout_s: float, encoder: "_Encoder"
-    ) -> tuple[Exchange, Deliver]:
+    def _exchange(self, message: Message, wave: Wave, timeout_s: float, encoder: _Encoder) -> tuple[Exchange, Deliver]:
         metadata, index = message.metadata, message.metadata.dst_node_id - flower.FIRST_NODE_ID
         ttl_s, name = min(metadata.ttl, _LONGEST_TTL_S), self._world.specs[index].name
         order = Deliver(

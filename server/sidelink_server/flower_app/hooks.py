@@ -6,16 +6,18 @@ Flower's three round loops are wrapped in the server's process, for as long as t
 import contextlib
 import inspect
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from unittest import mock
 
-from flwr.app import Array, ArrayRecord
+from flwr.app import Array, ArrayRecord, Message
 from flwr.common import parameters_to_ndarrays
 from flwr.server import Server, SimpleClientManager
 from flwr.server.workflow import DefaultWorkflow
 from flwr.server.workflow.constant import MAIN_PARAMS_RECORD
+from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy, strategy_utils
+from flwr.serverapp.strategy import strategy as strategy_module
 
 from sidelink_server.flower_app.grid import FleetGrid
 from sidelink_server.flower_app.presence import Presence
@@ -41,6 +43,8 @@ class Hooks:
                 (SimpleClientManager, "wait_for", self._wait_for),
             ):
                 patches.enter_context(mock.patch.object(owner, name, _around(getattr(owner, name), wrapper)))
+            for module in (strategy_module, strategy_utils):
+                patches.enter_context(mock.patch.object(module, "send_and_receive", _send_and_receive))
             patches.enter_context(mock.patch.object(strategy_utils, "sleep", self._sleep_for_nodes))
             patches.enter_context(mock.patch.object(time, "sleep", self._sleep))
             yield
@@ -111,6 +115,11 @@ class Hooks:
     def _sleep(self, seconds: float) -> None:
         self._presence.slept()
         self._real_sleep(seconds)
+
+
+def _send_and_receive(grid: Grid, messages: Iterable[Message], timeout: float) -> list[Message]:
+    """Flower's own polls once a second, and keeps its timeout by the wall clock, not in modelled time."""
+    return list(grid.send_and_receive(messages, timeout=timeout))
 
 
 def _around(method: Any, wrapper: Any) -> Any:

@@ -26,7 +26,7 @@ class Balancer:
         self._deadline_s = pricer.problem.job.scenario.training.deadline_s or np.inf
         self._cuts: list[Cut] = []
 
-    def fork(self) -> "Balancer":
+    def fork(self) -> Balancer:
         """One whose answers do not depend on what this one is asked from now on."""
         twin = copy.copy(self)
         twin._cuts = list(self._cuts)

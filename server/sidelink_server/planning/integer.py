@@ -27,7 +27,7 @@ class Staircase:
     def at(self, transfer_s: Floats) -> Floats:
         return self.round_s[np.searchsorted(self.transfer_s, transfer_s, side="right") - 1]
 
-    def above(self, other: "Staircase") -> "Staircase":
+    def above(self, other: Staircase) -> Staircase:
         transfer_s = np.union1d(self.transfer_s, other.transfer_s)
         round_s = np.maximum(self.at(transfer_s), other.at(transfer_s))
         corners = np.append(True, round_s[1:] < round_s[:-1])

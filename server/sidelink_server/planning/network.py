@@ -18,7 +18,7 @@ class AffineCost:
     start_s: Floats
     each_s: Floats
 
-    def __getitem__(self, which: Ints) -> "AffineCost":
+    def __getitem__(self, which: Ints) -> AffineCost:
         return AffineCost(self.start_s[which], self.each_s[which])
 
     def room(self, seconds: float) -> Floats:

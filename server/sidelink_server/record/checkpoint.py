@@ -61,7 +61,7 @@ def mend(folder: Path) -> tuple[bytes, dict[str, Any]] | None:
         state, arrays = _load(folder)
         position = json.loads(state)["position"]
         marks, rounds_done = TableMarks.model_validate(position), position["totals"]["rounds_done"]
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+    except ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error:
         _set_aside(folder, f"{NAME} is damaged")
         return None
     for name in marks.table_bytes:

@@ -140,7 +140,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
     except ValidationError as error:
         detail = error.errors()[0]
         raise InputError(f"{path}: damaged: {detail['loc'][0]} {detail['msg'].removeprefix('Input ')}") from None
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise InputError(f"{path}: not the summary of a run") from None
     return summary
 

@@ -63,7 +63,7 @@ def _read(folder: Path, summary: Mapping[str, Any]) -> Origin:
         return Origin(settings={key: summary[name] for key, name in _IN_SUMMARY.items()}, files={})
     try:
         return Origin.model_validate_json((folder / NAME).read_bytes())
-    except (OSError, ValidationError):
+    except OSError, ValidationError:
         raise InputError(f"{folder / NAME}: missing or damaged, so the run cannot go on; run it again") from None
 
 

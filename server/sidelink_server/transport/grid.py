@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import threading
+from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -50,6 +51,17 @@ class LocalGrid(Grid):
     ) -> Message:
         return Message(content, dst_node_id, message_type, group_id=group_id, ttl=ttl)
 
+    def pull_messages(
+        self, reply_to_message_ids: Iterable[str] | None = None, *, message_ids: Iterable[str] | None = None
+    ) -> list[Message]:
+        if reply_to_message_ids is not None and message_ids is not None:
+            raise TypeError("give reply_to_message_ids or message_ids, not both")
+        return self._pull(reply_to_message_ids if message_ids is None else message_ids)
+
+    @abstractmethod
+    def _pull(self, ids: Iterable[str] | None) -> list[Message]:
+        """The replies that have come to these messages, or to any if None."""
+
 
 class StreamGrid(LocalGrid):
     """Streams live on an event loop in one background thread. A node that is lost answers at once, with an error."""
@@ -71,8 +83,9 @@ class StreamGrid(LocalGrid):
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         return self._push(messages)[0]
 
-    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        return [reply for key in message_ids if (reply := self._replies.pop(key, None)) is not None]
+    def _pull(self, ids: Iterable[str] | None) -> list[Message]:
+        keys = list(self._replies) if ids is None else ids
+        return [reply for key in keys if (reply := self._replies.pop(key, None)) is not None]
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
         """Replies come in the order of the messages. One that misses the timeout is dropped when it arrives."""

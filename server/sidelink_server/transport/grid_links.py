@@ -48,5 +48,5 @@ def _answer(kind: type[Body], reply: Message) -> Body | Failure:
         return Failure(reply.error.code, reply.error.reason or "it answered with an error")
     try:
         return from_content(kind, reply.content)
-    except (ValueError, TypeError, KeyError, AttributeError):
+    except ValueError, TypeError, KeyError, AttributeError:
         return Failure(Failure.CRASHED, "its reply is malformed")

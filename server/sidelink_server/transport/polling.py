@@ -12,6 +12,7 @@ from sidelink_shared.system import clock
 from sidelink_shared.transport import flower
 
 _PULL_EVERY_S = 0.1
+_LIST_EVERY_S = 1.0
 _FIRST_PING_S = 30.0
 
 
@@ -35,8 +36,8 @@ class _Request:
 class Polling:
     """One reply for each message, from the node that it was sent to. A slow node is waited for, however long.
 
-    The SuperLink answers for a node that is offline, but not for one that restarted and so forgot its message.
-    A SuperNode takes messages in order, so one that answers a later ping first will never answer.
+    The SuperLink answers for no node. It stops listing one that is offline, but not one that restarted and so forgot
+    its message. A SuperNode takes messages in order, so one that answers a later ping first will never answer.
 
     A node's next message waits here until it has answered the last. So a straggler that is invited in round after
     round builds up no backlog: it gets only the newest invitation.
@@ -48,6 +49,7 @@ class Polling:
         self._waiting: dict[str, _Request] = {}  # by the SuperLink's id
         self._pings: dict[str, _Request] = {}  # the request that each asks after
         self._replies: dict[str, Message] = {}
+        self._listed_at = clock.now()
 
     def get_node_ids(self) -> Iterable[int]:
         return self._grid.get_node_ids()
@@ -83,15 +85,24 @@ class Polling:
                 self._fail(request, "its SuperNode is not connected")
 
     def _pull(self) -> None:
+        offline = self._offline()  # first, so that a node's last reply still counts
         pulled = self._pull_replies([*self._waiting, *self._pings])
         arrived = {reply.metadata.reply_to_message_id: reply for reply in pulled}
         for key, request in list(self._waiting.items()):
-            if key in arrived:
-                self._replies[request.ticket] = _from_its_node(arrived[key], self._waiting.pop(key).message)
+            if key in arrived and arrived[key].metadata.src_node_id == request.node:
+                self._replies[self._waiting.pop(key).ticket] = arrived[key]
+            elif request.node in offline:
+                self._fail(self._waiting.pop(key), "its SuperNode ended or stopped answering heartbeats")
             elif request.overtaken:
                 self._fail(self._waiting.pop(key), "its SuperNode restarted, or never received the order")
         for key in arrived.keys() & self._pings.keys():
             self._pings.pop(key).overtaken = True
+
+    def _offline(self) -> set[int]:
+        if clock.now() - self._listed_at < _LIST_EVERY_S:
+            return set()
+        self._listed_at = clock.now()
+        return {request.node for request in self._waiting.values()}.difference(self.get_node_ids())
 
     def _ping(self) -> None:
         due = [request for request in self._waiting.values() if clock.now() - request.sent_at > request.ping_after_s]
@@ -102,17 +113,4 @@ class Polling:
                 self._pings[key] = request
 
     def _fail(self, request: _Request, reason: str) -> None:
-        self._replies[request.ticket] = _lost(request.message, reason)
-
-
-def _from_its_node(reply: Message, request: Message) -> Message:
-    """The SuperLink sends its own errors under its own id."""
-    if reply.metadata.src_node_id == request.metadata.dst_node_id:
-        return reply
-    if reply.has_error() and reply.error.code != flower.NODE_UNAVAILABLE:
-        return _lost(request, reply.error.reason or "its reply did not arrive")
-    return _lost(request, "its SuperNode ended or stopped answering heartbeats")
-
-
-def _lost(request: Message, reason: str) -> Message:
-    return Message(Error(flower.NODE_UNAVAILABLE, reason), reply_to=request)
+        self._replies[request.ticket] = Message(Error(flower.NODE_UNAVAILABLE, reason), reply_to=request.message)

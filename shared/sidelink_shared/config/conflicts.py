@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from sidelink_shared.config.scenario import Scenario
 
 
-def conflicts(scenario: "Scenario") -> Iterator[str]:
+def conflicts(scenario: Scenario) -> Iterator[str]:
     selection, training, edge, runtime = scenario.selection, scenario.training, scenario.edge, scenario.runtime
     if selection.devices and "fraction_train" in scenario.strategy.options:
         yield "selection.devices: strategy.options.fraction_train sets the cohort too; give only one of them"

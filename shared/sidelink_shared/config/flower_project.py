@@ -5,11 +5,10 @@ import logging
 import math
 import os
 import re
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
-
-import tomli  # as Flower does: it reads newer TOML than tomllib
 
 from sidelink_shared.config import plugins
 from sidelink_shared.config.scenario import App
@@ -62,7 +61,7 @@ def read_project(app: App) -> Project:
     folder = app.path.parent if app.path.name == _FILE else app.path
     path = folder / _FILE
     with reading(path, "TOML file"):
-        tree = tomli.loads(path.read_text(encoding="utf-8-sig"))
+        tree = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     components = _table(tree, "tool.flwr.app.components")
     for name in _COMPONENTS:
         if not (isinstance(components.get(name), str) and re.fullmatch("[^:]+:.+", components[name])):

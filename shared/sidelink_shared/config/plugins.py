@@ -34,7 +34,7 @@ def load(reference: str, key: str, folders: tuple[Path, ...]) -> Any:
         raise InputError(f"{key}: cannot load {reference}: {type(error).__name__}: {error}") from error
 
 
-def build(key: str, name: str, built_in: Mapping[str, type], base: type[Built], scenario: "Scenario") -> Built:
+def build(key: str, name: str, built_in: Mapping[str, type], base: type[Built], scenario: Scenario) -> Built:
     """The method that scenario key `key` names: one of a table, or a user's subclass of `base`.
 
     Its constructor is given the scenario if it has a parameter of that name.

@@ -49,7 +49,7 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     try:
         shape, _, dtype = read_header(file)
-    except (TokenError, SyntaxError):
+    except TokenError, SyntaxError:
         raise ValueError("an array's header is damaged") from None
     if min(shape, default=0) < 0:
         raise ValueError("an array has a negative size")

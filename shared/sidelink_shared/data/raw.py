@@ -37,7 +37,7 @@ class Raw:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: Indices) -> "Raw":
+    def __getitem__(self, rows: Indices) -> Raw:
         taken: dict[str, Any] = {name: array.take(rows, axis=0) for name, array in self._arrays().items()}
         return replace(self, **taken)
 

@@ -26,7 +26,7 @@ class Samples:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, which: slice | NDArray[Any]) -> "Samples":
+    def __getitem__(self, which: slice | NDArray[Any]) -> Samples:
         digests = None if self.digests is None else self.digests[which]
         return Samples(self.x[which], self.labels[which], self.rows[which], digests)
 
@@ -35,7 +35,7 @@ class Samples:
         return self.x.nbytes + self.labels.nbytes + self.rows.nbytes
 
     @classmethod
-    def join(cls, parts: list[Self]) -> "Samples":
+    def join(cls, parts: list[Self]) -> Samples:
         """For training: the parts may have several owners, so their digests are not kept."""
         if len(parts) == 1:
             return parts[0]

@@ -32,7 +32,7 @@ class Words:
     texts: list[str]
     codes: Indices  # each row's place in texts
 
-    def __getitem__(self, rows: Mask) -> "Words":
+    def __getitem__(self, rows: Mask) -> Words:
         codes = self.codes[rows]
         used = np.bincount(codes, minlength=len(self.texts)) > 0
         return Words([self.texts[n] for n in np.flatnonzero(used).tolist()], (used.cumsum() - 1)[codes])
@@ -61,7 +61,7 @@ class Table:
     def title(self, n: int) -> str:
         return self.names[n] or f"column {n}"
 
-    def only(self, rows: Mask) -> "Table":
+    def only(self, rows: Mask) -> Table:
         return self if rows.all() else replace(self, columns=[c[rows] for c in self.columns], lines=self.lines[rows])
 
     def filled(self, n: int, gaps: Collection[str] = ("",)) -> Mask:

@@ -134,7 +134,7 @@ def _download(family: str, target: Path) -> Path:
     advice = f"Put {family}'s files, such as {target.name}, in {target.parent}, or set data.root to their folder"
     try:
         urls, md5 = _addresses(family, target.name)
-    except (ImportError, RuntimeError):  # the second if torchvision and torch don't match
+    except ImportError, RuntimeError:  # the second if torchvision and torch don't match
         raise InputError(f"data.source: downloading {family} needs Sidelink's torch extra. {advice}") from None
     failures = []
     for url in urls:

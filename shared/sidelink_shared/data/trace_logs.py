@@ -65,7 +65,7 @@ def _json_intervals(path: Path, report: str) -> dict[Direction, list[tuple[float
             way: [(float(s["bits_per_second"]), float(s["end"] - s["start"])) for s in found if not s.get("omitted")]
             for way, found in sums.items()
         }
-    except (KeyError, TypeError, AttributeError, OverflowError):
+    except KeyError, TypeError, AttributeError, OverflowError:
         raise InputError(f"{path}: is JSON, but not a report of iperf3 --json") from None
 
 

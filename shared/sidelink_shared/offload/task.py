@@ -65,20 +65,20 @@ class Task:
         delay, energy = column._from_sums(*sums, _CALLED)
         return Outcomes(delay, energy, delay + column.energy_weight * energy)
 
-    def columns(self) -> "Task":
+    def columns(self) -> Task:
         """The same task with a last axis of 1 on each per-task field, to broadcast against components or placements."""
         return self._map(lambda name, value: value if name in _PER_COMPONENT else np.asarray(value)[..., None])
 
-    def select(self, rows: Any) -> "Task":
+    def select(self, rows: Any) -> Task:
         """Some of many tasks, by any NumPy index of the leading axes."""
         shape = self.local_s.shape[:-1]
         return self._map(lambda name, value: (value if name in _PER_COMPONENT else np.broadcast_to(value, shape))[rows])
 
-    def reordered(self, order: NDArray[np.intp]) -> "Task":
+    def reordered(self, order: NDArray[np.intp]) -> Task:
         """The same task, with component `order[..., j]` in position j."""
         return self._map(lambda name, value: np.take_along_axis(value, order, -1) if name in _PER_COMPONENT else value)
 
-    def _map(self, change: Callable[[str, Any], Any]) -> "Task":
+    def _map(self, change: Callable[[str, Any], Any]) -> Task:
         return Task(**{name: change(name, getattr(self, name)) for name in _NUMBERS}, in_turn=self.in_turn)
 
     def _from_sums(self, local: Floats, send: Floats, edge: Floats, called: Any) -> tuple[Floats, Floats]:

@@ -34,7 +34,7 @@ class Trace:
         self.first_bps = float(bps[first] if durations_s[first] >= _GLANCE_S else glimpsed)
         self.nbytes = 3 * self._bits.nbytes
 
-    def __reduce__(self) -> tuple[type["Trace"], tuple[NDArray[np.float64], NDArray[np.float64]]]:
+    def __reduce__(self) -> tuple[type[Trace], tuple[NDArray[np.float64], NDArray[np.float64]]]:
         return Trace, (np.asarray(self._bps), np.diff(np.asarray(self._starts_s)))
 
     def sending_s(self, bits: float, at_s: float) -> float:

@@ -36,7 +36,7 @@ class Conditions:
     jitter: Callable[[int], list[float]] | None = None  # for that many steps, the factor on each one's time
 
     @classmethod
-    def steady(cls, flops_per_s: float, uplink_bps: float) -> "Conditions":
+    def steady(cls, flops_per_s: float, uplink_bps: float) -> Conditions:
         return cls(flops_per_s, SteadyLink(uplink_bps))
 
     def flops_per_s(self, steps: int) -> list[float]:

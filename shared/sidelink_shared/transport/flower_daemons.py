@@ -23,6 +23,7 @@ from flwr.proto.runtime_pb2 import (
 )
 from flwr.supercore.constant import NodeStatus, TaskType
 from flwr.supercore.control import ControlHttpClient
+from flwr.supercore.error import FlowerError
 from flwr.supercore.heartbeat import HeartbeatSender
 from flwr.supercore.inflatable.inflatable_utils import ObjectPullError
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAuthHttpInterceptor
@@ -31,6 +32,7 @@ from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, 
 
 _ACQUIRE = frozenset({"/flwr.proto.Runtime/AcquireTask"})
 _CONTROL_TIMEOUT_S = 30.0
+_FAILED_CALL = (httpx.HTTPError, FlowerError)
 _PART_WAIT_S, _LONGEST_PART_WAIT_S = 0.02, 0.5
 
 # Answers of the Fleet API that send a SuperNode to sleep, for three seconds and for one.
@@ -84,7 +86,7 @@ class SuperNode:
                 message, context, _, _ = pull_task_input(task)
                 push_message(task, app(message, context), context)
                 push_task_output(task, context, SubStatus.COMPLETED, "")
-        except (httpx.HTTPStatusError, ObjectPullError):
+        except httpx.HTTPStatusError, FlowerError, ObjectPullError:
             print("dropped a message that did not arrive whole, as when its run is stopped", file=sys.stderr)
         return True
 
@@ -94,7 +96,7 @@ def _beating(task: _Task) -> Iterator[None]:
     """Keep a task alive. If the SuperNode has ended it, the task's own next call says so."""
 
     def beat() -> bool:
-        with contextlib.suppress(httpx.HTTPError):
+        with contextlib.suppress(*_FAILED_CALL):
             task.SendTaskHeartbeat(SendTaskHeartbeatRequest())
         return True
 
@@ -124,13 +126,13 @@ class SuperLink(ControlHttpClient):
         """None are online if the SuperLink has ended."""
         try:
             nodes = self.ListNodes(ListNodesRequest()).nodes_info
-        except httpx.HTTPError:
+        except _FAILED_CALL:
             return set()
         return {node.public_key for node in nodes if node.status == NodeStatus.ONLINE}
 
     def stop_runs_with(self, key: str, value: object) -> None:
         """Stop the runs that were started with this setting, unless they or the SuperLink have ended."""
-        with contextlib.suppress(httpx.HTTPError):
+        with contextlib.suppress(*_FAILED_CALL):
             for run in map(run_from_proto, self.ListRuns(ListRunsRequest()).run_dict.values()):
                 if run.override_config.get(key) == value:
                     self.StopRun(StopRunRequest(run_id=run.run_id))

@@ -11,6 +11,7 @@ from flwr.app import Error, Message
 from flwr.app.message import make_message
 from flwr.common.serde import message_from_proto
 from flwr.proto.message_pb2 import ConfirmMessageReceivedRequest, PullObjectRequest
+from flwr.proto.recorddict_pb2 import StringList
 from flwr.proto.runtime_pb2 import PullAppMessagesRequest
 from flwr.serverapp import Grid
 from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
@@ -37,7 +38,8 @@ class Replies:
     def pull(self, message_ids: Iterable[str]) -> list[Message]:
         """Those that have arrived whole. One that never will is an error."""
         if unanswered := [key for key in message_ids if key not in self._uploads]:
-            found = self._grid._runtime_client.PullMessages(PullAppMessagesRequest(message_ids=unanswered))
+            request = PullAppMessagesRequest(reply_to_message_ids=StringList(vals=unanswered))
+            found = self._grid._runtime_client.PullMessages(request)
             for head, tree in zip(found.messages_list, found.message_object_trees, strict=True):
                 parts = dict.fromkeys(part.object_id for part in iterate_object_tree(tree))
                 self._uploads[head.metadata.reply_to_message_id] = _Upload(message_from_proto(head), list(parts))

@@ -46,7 +46,7 @@ class MutualTls:
     admits_server: bool = False  # only the edge does, so the server can hand no device any samples
 
     @classmethod
-    def read(cls, folder: Path, admits_server: bool = False) -> "MutualTls":
+    def read(cls, folder: Path, admits_server: bool = False) -> MutualTls:
         server_context(folder)
         authority, certificate, key = ((folder / name).read_bytes() for name in (AUTHORITY, CERTIFICATE, KEY))
         return cls(authority, certificate, key, admits_server)

@@ -26,8 +26,8 @@ class Batch:
     signs: Matrix  # (outputs, samples): +1 for the sample's own class, -1 for the others
     x: Matrix  # (samples, columns)
     columns: Columns | None = None  # None for all. The others are zero throughout, or are in `rest`
-    rest: "sparse.csc_array | None" = None  # (samples, all columns)
-    rest_transposed: "sparse.csr_array | None" = None  # the same memory; making the view takes as long as using it
+    rest: sparse.csc_array | None = None  # (samples, all columns)
+    rest_transposed: sparse.csr_array | None = None  # the same memory; making the view takes as long as using it
 
 
 class SSVM(Model):
