@@ -159,8 +159,8 @@ def test_a_large_batch_gives_the_sum_of_small_ones(kind, samples):
     )
     whole, small = model.prepare(x, y), [model.prepare(x[n : n + 50], y[n : n + 50]) for n in range(0, samples, 50)]
     for method in (model.gradient, model.score):
-        parts = sum(np.append(*method(weights, batch)) for batch in small)
-        np.testing.assert_allclose(np.append(*method(weights, whole)), parts, rtol=1e-4, atol=1e-3)
+        parts = sum(np.hstack(method(weights, batch), dtype=float) for batch in small)
+        np.testing.assert_allclose(np.hstack(method(weights, whole), dtype=float), parts, rtol=1e-4, atol=1e-3)
     assert model.squared_loss(weights, x, y) == pytest.approx(Model.squared_loss(model, weights, x, y), rel=1e-5)
 
 

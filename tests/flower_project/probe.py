@@ -74,7 +74,7 @@ def polling(grid, arrays, config):
         draws = []
         while waiting:
             time.sleep(0.001)
-            for reply in grid.pull_messages(waiting):
+            for reply in grid.pull_messages(message_ids=waiting):
                 waiting.remove(reply.metadata.reply_to_message_id)
                 draws.append(reply.content["metrics"]["draw"])
                 print("answered", reply.content["metrics"]["num-examples"])
@@ -82,11 +82,11 @@ def polling(grid, arrays, config):
 
 
 def asynchronous(grid, arrays, config):
-    waiting = set(grid.push_messages([order(arrays, node) for node in grid.get_node_ids()]))
+    grid.push_messages([order(arrays, node) for node in grid.get_node_ids()])
     for _ in range(config["rounds"]):
-        while not (replies := grid.pull_messages(waiting)):
+        while not (replies := grid.pull_messages()):
             time.sleep(0.001)
-        waiting |= set(grid.push_messages([order(arrays, reply.metadata.src_node_id) for reply in replies]))
+        grid.push_messages([order(arrays, reply.metadata.src_node_id) for reply in replies])
 
 
 def crash(grid, arrays, config):

@@ -81,7 +81,7 @@ def per_cent(axes: Axes) -> None:
 
 def learning(history: History, target: float | None) -> Chart | None:
     scored = bool(np.isfinite(history.accuracy).any())
-    losses = bool(np.isfinite([history.loss, history.train_loss]).any())
+    losses = bool(np.isfinite(np.stack([history.loss, history.train_loss])).any())
     if not (scored or losses):
         return None
     caption = "The global weights after each round, against modelled time."

@@ -46,7 +46,7 @@ def draw(axes: Axes, arms: Sequence[Arm], measure: str, across: str = "modelled_
         look: dict[str, Any] = _look(place) | {"markevery": markers, "band": len(arms) <= MOST_BANDS}
         curves.over_seeds(axes, arm.histories, measure, across=across, scale=scale, **look)
     axes.grid(axis="y")
-    ends = [float(np.max(line.get_xdata())) for line in axes.lines]
+    ends = [float(np.asarray(line.get_xdata()).max()) for line in axes.lines]
     if not (ends and max(ends) > _LOG_FROM * min(ends) > 0):
         axes.set_xlim(0, None)
         return

@@ -11,7 +11,7 @@ import sys
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -21,7 +21,6 @@ from sidelink_shared.config.flower_project import read_project
 from sidelink_shared.config.scenario import Data, Scenario
 from sidelink_shared.data.sources import BUNDLED, TORCHVISION
 
-Node = TypeVar("Node")
 
 _IDX_FILES = ("*-ubyte", "*-ubyte.gz", "gzip.zip")
 _CIFAR_FILES = ("cifar-10-binary.tar.gz", "cifar-10-batches-bin/*.bin", "*_batch*.bin")
@@ -68,7 +67,7 @@ def unpack(archive: bytes, folder: Path) -> None:
     zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
 
 
-def under(root: Path, node: Node) -> Node:
+def under[Node](root: Path, node: Node) -> Node:
     """A scenario, or any part of one, with every path moved under `root`."""
     moved: Any = node
     if isinstance(node, Path):

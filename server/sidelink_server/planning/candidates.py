@@ -92,7 +92,7 @@ def _swaps(problem: PlanningProblem, labels: Labels, capacity: Floats) -> Iterat
     rng = seeds.stream(problem.job.scenario.seed, "swaps")
     surplus = (labels.own - labels.fair)[:, :-1]
     spare = np.minimum(surplus, labels.lendable[:, :-1])
-    quota = MOST_SWAPS / max(1, (surplus < 0).any(axis=0).sum())
+    quota = MOST_SWAPS / max(1, int((surplus < 0).any(axis=0).sum()))
     for label in range(surplus.shape[1]):
         senders, receivers = np.flatnonzero(spare[:, label] > 0), np.flatnonzero(surplus[:, label] < 0)
         room = capacity[np.ix_(senders, receivers)]

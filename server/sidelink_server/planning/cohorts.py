@@ -93,7 +93,8 @@ class Cohorts:
         order = luck.order[: math.ceil(self._draws / cohorts)]
         free = drawn[order] & np.take_along_axis(luck.online[: len(order)], order, axis=1)
         first = np.argsort(~free, axis=1, kind="stable")[:, : cohorts * size]
-        devices, filled = (np.take_along_axis(table, first, axis=1).reshape(-1, size) for table in (order, free))
+        devices = np.take_along_axis(order, first, axis=1).reshape(-1, size)
+        filled = np.take_along_axis(free, first, axis=1).reshape(-1, size)
         passes = np.arange(len(order)).repeat(cohorts)[:, None]
         whole = filled.all(axis=1) | (np.arange(len(passes)) % cohorts == 0)  # a pass's leftovers make no cohort
         return _Seats(passes[whole], devices[whole], filled[whole])

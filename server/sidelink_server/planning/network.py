@@ -31,7 +31,7 @@ class AffineCost:
     def slowest_s(self, samples: Ints) -> float:
         return float(np.max(self.start_s + self.each_s * samples, where=samples > 0, initial=0))
 
-    def level_s(self, samples: float) -> float:
+    def level_s(self, samples: float | np.integer) -> float:
         """The least time in which all together can take that many, in fractions."""
         order = np.argsort(self.start_s)
         rate = 1 / self.each_s[order]

@@ -93,7 +93,7 @@ def _priced(pricer: Pricer, spread: Spread, receivers: Mask) -> Priced:
     moves = spread.moves(receivers)
     priced = pricer.for_progress(pricer.price(moves, resting.choose(pricer, moves, ~receivers)))
     holders, owners = (priced.holding.held > 0) & ~priced.rested, pricer.problem.each("samples") > 0
-    if holders.sum() < min(_least_holders(pricer.problem.job.scenario), owners.sum()):
+    if holders.sum() < min(_least_holders(pricer.problem.job.scenario), int(owners.sum())):
         return pricer.for_progress(pricer.price(()))
     return priced
 

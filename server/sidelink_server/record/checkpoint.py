@@ -11,7 +11,7 @@ import shutil
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -24,7 +24,6 @@ NAME = "checkpoint.npz"
 _SUPERSEDED, _CAUSE = "superseded", "cause.txt"
 _REMADE = (NAME, "rounds.csv", "devices.csv", "transfers.csv", "events.csv", "model.npz", "holdings")
 
-State = TypeVar("State", bound=BaseModel)
 
 
 class TableMarks(BaseModel):
@@ -38,7 +37,7 @@ def write(folder: Path, state: BaseModel, arrays: dict[str, Any]) -> None:
     _write(folder, state.model_dump_json(), arrays)
 
 
-def read(folder: Path, kind: type[State]) -> tuple[State, dict[str, Any]] | None:
+def read[State: BaseModel](folder: Path, kind: type[State]) -> tuple[State, dict[str, Any]] | None:
     """Mend the folder first. None if the run has to start from the beginning."""
     if not (saved := mend(folder)):
         return None

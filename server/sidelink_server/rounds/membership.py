@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Set
-from typing import TypeVar
 
 from sidelink_server.record.recorder import Recorder
 from sidelink_server.transport.links import DeviceLinks, Ticket
@@ -13,7 +12,6 @@ from sidelink_shared.errors import InputError, RunError
 from sidelink_shared.system import clock
 from sidelink_shared.transport.orders import Body, Failure, Introduce, Introduction, Order
 
-Answer = TypeVar("Answer", bound=Body)
 Waiting = dict[Ticket, str]  # the device that owes each answer
 
 _LOOK_AGAIN_S, _LOOK_AGAIN_REMOTE_S = 0.01, 0.1
@@ -91,7 +89,7 @@ class Membership:
             self._lose(name, "its process ended or stopped answering heartbeats")
         return connected
 
-    def ask(self, orders: Mapping[str, Order], kind: type[Answer]) -> dict[str, Answer]:
+    def ask[Answer: Body](self, orders: Mapping[str, Order], kind: type[Answer]) -> dict[str, Answer]:
         """The answers of those who gave one, in the orders' order. The others are lost."""
         waiting, answers = self.send(orders), dict[str, Body | None]()
         while waiting:

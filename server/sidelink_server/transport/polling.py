@@ -10,6 +10,7 @@ from flwr.serverapp import Grid
 
 from sidelink_shared.system import clock
 from sidelink_shared.transport import flower
+from sidelink_shared.transport.flower_replies import stoppable
 
 _PULL_EVERY_S = 0.1
 _LIST_EVERY_S = 1.0
@@ -51,9 +52,11 @@ class Polling:
         self._replies: dict[str, Message] = {}
         self._listed_at = clock.now()
 
+    @stoppable()
     def get_node_ids(self) -> Iterable[int]:
         return self._grid.get_node_ids()
 
+    @stoppable()
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         requests = [_Request(str(next(self._tickets)), message) for message in messages]
         invited = {request.node for request in requests if request.trains}
@@ -64,6 +67,7 @@ class Polling:
         self._push()
         return [request.ticket for request in requests]
 
+    @stoppable()
     def take_replies(self, timeout_s: float) -> dict[str, Message]:
         while (self._waiting or self._held) and not self._replies:
             time.sleep(_PULL_EVERY_S)

@@ -8,14 +8,13 @@ import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from sidelink_shared.config import plugins
 from sidelink_shared.config.scenario import App
 from sidelink_shared.data.files import reading
 from sidelink_shared.errors import InputError
 
-Loaded = TypeVar("Loaded")
 RunConfig = dict[str, bool | int | float | str]
 
 REPLACED_SECTIONS = ("data", "model", "training", "selection", "compression", "strategy")
@@ -43,7 +42,7 @@ class Project:
             digest.update(os.fsencode(path.relative_to(self.folder)) + hashlib.sha256(path.read_bytes()).digest())
         return digest.hexdigest()
 
-    def load(self, component: str, kind: type[Loaded]) -> Loaded:
+    def load[Loaded](self, component: str, kind: type[Loaded]) -> Loaded:
         """Import one app into this process, which moves to the project's folder."""
         os.chdir(self.folder)
         logging.getLogger("flwr").setLevel(logging.DEBUG)  # as in Flower, whose handler then chooses

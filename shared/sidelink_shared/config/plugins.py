@@ -9,14 +9,13 @@ import sys
 from collections.abc import Iterator, Mapping
 from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from sidelink_shared.errors import InputError, SidelinkError, explain
 
 if TYPE_CHECKING:
     from sidelink_shared.config.scenario import Scenario
 
-Built = TypeVar("Built")
 
 REFERENCE = r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*"
 
@@ -34,7 +33,7 @@ def load(reference: str, key: str, folders: tuple[Path, ...]) -> Any:
         raise InputError(f"{key}: cannot load {reference}: {type(error).__name__}: {error}") from error
 
 
-def build(key: str, name: str, built_in: Mapping[str, type], base: type[Built], scenario: Scenario) -> Built:
+def build[Built](key: str, name: str, built_in: Mapping[str, type], base: type[Built], scenario: Scenario) -> Built:
     """The method that scenario key `key` names: one of a table, or a user's subclass of `base`.
 
     Its constructor is given the scenario if it has a parameter of that name.

@@ -91,7 +91,8 @@ def standardised(shape: Shape, training: Sequence[Raw], plain: bool, notes: list
     count = sum(map(len, training))
     origin = next(blocks())[0].astype(np.float64)  # measured from one sample, a constant feature is exactly constant
     centres = origin + sum((block - origin).sum(axis=0) for block in blocks()) / count
-    spreads = np.sqrt(sum(np.square(block - centres).sum(axis=0) for block in blocks()) / count)
+    squares = sum((np.square(block - centres).sum(axis=0) for block in blocks()), np.zeros_like(centres))
+    spreads = np.sqrt(squares / count)
     notes.append(f"Standardised {counted(len(spreads), 'feature')} by the training samples' means and deviations.")
     if not plain and (shrinkage := math.sqrt(np.count_nonzero(spreads)) / _TYPICAL_ROW) > 1:
         spreads *= shrinkage

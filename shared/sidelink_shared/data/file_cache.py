@@ -3,9 +3,8 @@
 import time
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 
 _MOST_BYTES = 1 << 30
 _MOST_ENTRIES = 1 << 10
@@ -15,7 +14,7 @@ _COARSE_SETTLED_NS = 2_000_000_000  # on file systems that keep whole seconds
 _entries: dict[Hashable, tuple[Any, int]] = {}  # with their sizes, the least recently used first
 
 
-def cached(paths: Iterable[Path], settings: Hashable, make: Callable[[], T], size_bytes: Callable[[T], int]) -> T:
+def cached[T](paths: Iterable[Path], settings: Hashable, make: Callable[[], T], size_bytes: Callable[[T], int]) -> T:
     """`make()`, unless it has been called with these settings since the files last changed. Never change the result."""
     try:
         stats = [(path, path.stat()) for path in paths]

@@ -23,10 +23,10 @@ def label_amounts(
     """A (devices, labels) table within `supply`. An `unsized` device's size is only an aim."""
     present = int(np.count_nonzero(supply))
     per_device = min(per_device, present)
-    coverable = min(present, np.minimum(sizes, per_device).sum())
+    coverable = min(present, int(np.minimum(sizes, per_device).sum()))
     best, most_covered = None, -1
     for amounts in _candidates(supply, sizes, unsized, per_device, rng):
-        covered = _share_rest(amounts, supply, unsized).any(axis=0).sum()
+        covered = int(_share_rest(amounts, supply, unsized).any(axis=0).sum())
         if covered > most_covered:
             best, most_covered = amounts, covered
         if covered >= coverable:

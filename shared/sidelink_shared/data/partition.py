@@ -24,7 +24,7 @@ def partition(labels: Indices, wanted: Sequence[int | None], data: Data, rng: np
             f"devices[].samples: the devices ask for {sizes.sum():,} samples, "
             f"but {data.source} has only {len(labels):,} to train on"
         )
-    sizes += apportion(len(labels) - sizes.sum(), unsized)
+    sizes += apportion(len(labels) - int(sizes.sum()), unsized)
     order = rng.permutation(len(labels))
     if data.partition == "iid":
         return _sorted_runs(order[: sizes.sum()], sizes)

@@ -76,7 +76,7 @@ def from_arrays(origin: str, x: NDArray[Any], y: NDArray[Any]) -> Raw:
 
 def check_features(origin: str, x: NDArray[Any], gaps: bool) -> None:
     if x.dtype.kind == "f":
-        low, high = (np.fmin, np.fmax) if gaps else (np.minimum, np.maximum)
+        low, high = np.fmin if gaps else np.minimum, np.fmax if gaps else np.maximum
         largest = max(-float(low.reduce(x, None, initial=0)), float(high.reduce(x, None, initial=0)))
         if not largest <= float(np.finfo("f4").max):
             raise InputError(

@@ -64,7 +64,7 @@ def _holds_categories(words: Words, wordy: Mask, gaps: Mask) -> bool:
     numeric[[code for code in np.flatnonzero(numeric).tolist() if words.texts[code].lower() in TRUTH]] = False
     if wordy.sum() > FEW and all(_QUANTITY.fullmatch(words.texts[code]) for code in np.flatnonzero(wordy).tolist()):
         return False
-    if counts[numeric].sum() < counts[wordy].sum() and numeric.sum() <= max(wordy.sum(), FEW):
+    if counts[numeric].sum() < counts[wordy].sum() and numeric.sum() <= max(int(wordy.sum()), FEW):
         return True
     common, recurring = _CODES_SHARE * counts[~gaps].sum(), counts[wordy] >= _RECURRING
     if wordy.sum() > FEW:

@@ -49,7 +49,7 @@ def time_columns(table: Table, others: list[int]) -> list[int]:
     """Those of the `others` that hold times, the likeliest first. An unknown first column does if it counts up."""
     found = [n for n in others if _is_dated(table, n) or names_time(table.names[n])]
     if not found and 0 in others and readings(table.cell(0, 0)):
-        counts_up = all(map(readings, map(table.cell, (0, 0), (0, -1)))) and _in_order(table.numbers(0))
+        counts_up = all(map(readings, map(table.cell, (0, 0), (0, -1), strict=True))) and _in_order(table.numbers(0))
         return [0] if counts_up or not any(table.names) else []
     return found
 

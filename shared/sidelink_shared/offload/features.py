@@ -52,4 +52,4 @@ def features(task: Task) -> NDArray[np.float32]:
 
 def _against(value: Floats | float, other: Floats | float) -> Floats:
     """value / other, squashed so that 1 comes to 1/2 and infinity to 1."""
-    return value / (np.abs(value) + other + _TINY)
+    return np.divide(value, np.abs(value) + other + _TINY)

@@ -3,9 +3,10 @@
 Flower's Grid waits for each reply whose upload has begun, so one slow uplink would hold back all the others.
 """
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from flwr.app import Error, Message
 from flwr.app.message import make_message
@@ -16,11 +17,21 @@ from flwr.proto.runtime_pb2 import PullAppMessagesRequest
 from flwr.serverapp import Grid
 from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
+lazy from flwr.supercore.error import ApiErrorCode, FlowerError
+lazy from flwr.superlink.grid.http_grid import HttpGrid  # loading it would delay every local run by half a second
 
 from sidelink_shared.transport import flower
 
-if TYPE_CHECKING:  # it loads all of the SuperLink, which would delay every local run by half a second
-    from flwr.superlink.grid.http_grid import HttpGrid
+
+@contextlib.contextmanager
+def stoppable() -> Iterator[None]:
+    """The SuperLink stops a run by refusing its ServerApp's calls. That interrupts the run, and is no failure."""
+    try:
+        yield
+    except FlowerError as error:
+        if error.code == ApiErrorCode.RUNTIME_AUTHENTICATION_FAILED:
+            raise KeyboardInterrupt from None
+        raise
 
 
 @dataclass

@@ -1,13 +1,12 @@
 """Orders and answers as the content of Flower messages."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 from sidelink_shared.transport.orders import Body
 
-Kind = TypeVar("Kind", bound=Body)
 
 _RAW = "sidelink.raw"  # an array's own bytes, which spares NumPy's header
 
@@ -23,7 +22,7 @@ def to_content(body: Body, shared: dict[int, ArrayRecord] | None = None) -> Reco
     return content
 
 
-def from_content(kind: type[Kind], content: RecordDict) -> Kind:
+def from_content[Kind: Body](kind: type[Kind], content: RecordDict) -> Kind:
     """Raises ValueError, TypeError or KeyError if the content holds anything else."""
     body = kind.model_validate_json(str(content["sidelink"]["json"]))
     arrays: Any = content.get("arrays", {})

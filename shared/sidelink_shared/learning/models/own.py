@@ -88,7 +88,7 @@ def _check(model: Model, scenario: Scenario, x: Vector, y: Any) -> None:
     if not np.array_equal(weights, again):
         raise InputError("should not change the weights that it is given")
     if model.separable and not model.random:
-        _check_sums(model, weights, x, y, np.append(gradient, (loss, test_loss)))
+        _check_sums(model, weights, x, y, np.hstack([gradient, loss, test_loss], dtype=float))
 
 
 def _check_sums(model: Model, weights: Vector, x: Vector, y: Any, whole: Any) -> None:
@@ -97,7 +97,7 @@ def _check_sums(model: Model, weights: Vector, x: Vector, y: Any, whole: Any) ->
     for half in np.array_split(np.arange(len(y)), 2):
         batch = model.prepare(x[half], y[half])
         gradient, loss = model.gradient(weights, batch)
-        summed += np.append(gradient, (loss, model.score(weights, batch)[0]))
+        summed += np.hstack([gradient, loss, model.score(weights, batch)[0]], dtype=float)
     for part in (slice(-2), slice(-2, None)):
         if np.linalg.norm(summed[part] - whole[part]) > _ROUNDING * np.linalg.norm(whole[part]):
             raise InputError(

@@ -52,7 +52,7 @@ class TorchModel(Model):
         self._layout, x, module = torch_survey.find_layout(make, x, tokens, self._seed)
         self._build = partial(torch_survey.build, make, x, self._seed)
         twin, state = self._build(), _state(module)
-        if twin is module or not all(map(torch.equal, state.values(), _state(twin).values())):
+        if twin is module or not all(map(torch.equal, state.values(), _state(twin).values(), strict=False)):
             raise InputError("should make a new module each time, with random weights only from PyTorch's generator")
         self.whole_tokens = not x.is_floating_point()
         self.tokens = self.whole_tokens or torch_survey.truncates_input(twin, x)
