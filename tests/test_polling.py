@@ -1,12 +1,15 @@
 """Messages that a SuperLink will never answer must not be waited for."""
 
+import signal
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.common.serde import message_to_proto
 from flwr.proto.message_pb2 import PullObjectResponse
 from flwr.proto.runtime_pb2 import PullAppMessagesResponse
+from flwr.supercore.error import ApiErrorCode, FlowerError
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree
 
 from sidelink_server.transport import polling
@@ -67,6 +70,26 @@ def test_a_lost_message_fails_and_a_slow_one_does_not(superlink, node):
     replies = all_replies(mailbox)
     failed = [(replies[ticket].metadata.src_node_id, replies[ticket].has_error()) for ticket in tickets]
     assert failed == [(QUICK, False), (node, True), (SLOW, False)]
+
+
+@pytest.mark.parametrize("call", ["push_messages", "get_node_ids", "pull_messages"])
+@pytest.mark.parametrize(
+    ("code", "outcome"),
+    [
+        (ApiErrorCode.RUNTIME_AUTHENTICATION_FAILED, KeyboardInterrupt),
+        (ApiErrorCode.NODESTATE_NOT_INITIALIZED, FlowerError),
+    ],
+)
+def test_a_stop_interrupts_the_run_and_another_refusal_fails_it(superlink, call, code, outcome):
+    setattr(superlink, call, mock.Mock(side_effect=FlowerError(code, "refused")))
+    mailbox, handler = polling.Polling(superlink, superlink.pull_messages), signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a suite in the background inherits SIG_IGN
+    try:
+        with pytest.raises(outcome):
+            mailbox.push_messages([Message(RecordDict(), OFFLINE, "train")])
+            all_replies(mailbox)
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def test_a_straggler_gets_its_other_orders_in_turn_but_only_the_newest_invitation(superlink):

@@ -21,7 +21,6 @@ from sidelink_shared.config.flower_project import read_project
 from sidelink_shared.config.scenario import Data, Scenario
 from sidelink_shared.data.sources import BUNDLED, TORCHVISION
 
-
 _IDX_FILES = ("*-ubyte", "*-ubyte.gz", "gzip.zip")
 _CIFAR_FILES = ("cifar-10-binary.tar.gz", "cifar-10-batches-bin/*.bin", "*_batch*.bin")
 _INSTALLED = {"site-packages", "dist-packages"}

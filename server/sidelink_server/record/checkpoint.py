@@ -25,7 +25,6 @@ _SUPERSEDED, _CAUSE = "superseded", "cause.txt"
 _REMADE = (NAME, "rounds.csv", "devices.csv", "transfers.csv", "events.csv", "model.npz", "holdings")
 
 
-
 class TableMarks(BaseModel):
     """The length of each table, and the CRC-32 of those bytes. Format 1 has lengths only."""
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import Any
 
-
 _MOST_BYTES = 1 << 30
 _MOST_ENTRIES = 1 << 10
 _SETTLED_NS = 50_000_000  # a file's times move in ticks, so a change this soon after another could go unseen

@@ -4,6 +4,7 @@ Flower's Grid waits for each reply whose upload has begun, so one slow uplink wo
 """
 
 import contextlib
+import signal
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -30,7 +31,7 @@ def stoppable() -> Iterator[None]:
         yield
     except FlowerError as error:
         if error.code == ApiErrorCode.RUNTIME_AUTHENTICATION_FAILED:
-            raise KeyboardInterrupt from None
+            signal.raise_signal(signal.SIGINT)  # whose handler, Flower's, also ends its threads
         raise
 
 

@@ -7,7 +7,6 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 from sidelink_shared.transport.orders import Body
 
-
 _RAW = "sidelink.raw"  # an array's own bytes, which spares NumPy's header
 
 
