@@ -263,6 +263,25 @@ def test_state_outside_plain_attributes_is_noticed(where):
             strategy_state.restore(fresh(), state)
 
 
+@pytest.mark.parametrize("used", [[], ["json", "pi"]])
+def test_a_strategy_whose_module_imports_lazily_resumes(used, monkeypatch):
+    from sidelink_server.rounds import strategy_state
+
+    def fresh(constant="pi"):
+        monkeypatch.setitem(sys.modules, "own_module", module := type(signal)("own_module"))
+        lazy = f"lazy import json, not_installed\nlazy from math import {constant} as pi\n"
+        exec(lazy + "from flwr.serverapp.strategy import FedAvg\nclass Own(FedAvg): ...", vars(module))
+        return module
+
+    module = fresh()
+    assert all(getattr(module, name) for name in used)
+    state = strategy_state.save(module.Own())
+    strategy_state.restore(fresh().Own(), state)
+    if used:
+        with pytest.raises(sidelink.InputError, match=r"own_module\.pi could not be saved"):
+            strategy_state.restore(fresh("tau").Own(), state)
+
+
 @pytest.mark.parametrize(
     ("chosen", "message"),
     [

@@ -21,6 +21,8 @@ from sidelink_shared.config.scenario import ClockName, Scenario
 from sidelink_shared.data import file_cache
 from sidelink_shared.errors import InputError
 from sidelink_shared.system import clock as clocks
+lazy from sidelink.local.in_memory import run_in_memory
+lazy from sidelink.report import write_report
 
 
 def run(
@@ -105,8 +107,6 @@ def _execute(
         capacity.check_memory(setup)
         digests, watcher = inputs.digests(scenario, setup.devices), watcher or Watcher()
         if not supervisor:
-            from sidelink.local.in_memory import run_in_memory
-
             assert isinstance(setup, Setup)
             with take_folder(setup.job, digests) as (folder, _):
                 watcher.began(folder, scenario.training.rounds)
@@ -121,7 +121,5 @@ def _execute(
 
 def finish(folder: Path, report: bool) -> Run:
     if report:
-        from sidelink.report import write_report
-
         write_report(folder)
     return read_run(folder)

@@ -1,6 +1,7 @@
 """The command line: a thin layer over the Python API. Commands import what they need when they run."""
 
 from typing import Annotated
+lazy import importlib.metadata
 
 import typer
 import typer.core
@@ -31,8 +32,6 @@ app.add_typer(reproduce.app, name="reproduce")
 
 def _show_version(asked: bool) -> None:
     if asked:
-        import importlib.metadata
-
         typer.echo(f"sidelink {importlib.metadata.version('sidelink')}")
         raise typer.Exit
 

@@ -3,14 +3,14 @@
 import json
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+lazy from rich.console import Console
 
-if TYPE_CHECKING:
-    from rich.console import Console
-
-    from sidelink_shared.config.scenario import Scenario
+lazy from sidelink.scenarios import clock_overrides, load
+lazy from sidelink_shared.config.scenario import Scenario
+lazy from sidelink_shared.config.scenario_file import parse_settings
 
 
 class Clock(StrEnum):
@@ -34,16 +34,11 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object 
 def load_scenario(
     source: str, settings: list[str] | None, clock: Clock | None = None, speed: float | None = None
 ) -> Scenario:
-    from sidelink.scenarios import clock_overrides, load
-    from sidelink_shared.config.scenario_file import parse_settings
-
     return load(source, parse_settings(settings or []) | clock_overrides(clock and clock.value, speed))
 
 
 def console(stderr: bool = False) -> Console:
     """Results go to stdout and progress to stderr. Users' text is never read as markup."""
-    from rich.console import Console
-
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 

@@ -19,6 +19,8 @@ from sidelink.cli.common import (
 )
 from sidelink.cli.run import ReportOption, show
 from sidelink_shared.errors import InputError
+lazy from sidelink.cli.progress import RunProgress
+lazy from sidelink.deploy import hosts, submitting, writing
 
 FolderArg = Annotated[Path, typer.Argument(help="This host's folder, as sidelink deploy wrote it.")]
 
@@ -40,8 +42,6 @@ def deploy(
     json: JsonOption = False,
 ) -> None:
     """Write each real machine's data, keys and start script."""
-    from sidelink.deploy import writing
-
     loaded = load_scenario(scenario, settings, clock, speed)
     written = writing.deploy(loaded, out, server=server, edge=edge, port=port, share=share)
     if json:
@@ -68,9 +68,6 @@ def submit(
     json: JsonOption = False,
 ) -> None:
     """On a deployment's server: run its scenario with flwr run."""
-    from sidelink.cli.progress import RunProgress
-    from sidelink.deploy import submitting
-
     if out and resume:
         raise InputError("--out: a resumed run goes on in its own folder")
     with RunProgress(f"sidelink submit {shlex.quote(str(folder))} --resume") as progress:
@@ -88,27 +85,19 @@ def submit(
 
 def device(folder: FolderArg = Path()) -> None:
     """Serve a deployment's device, beside its SuperNode."""
-    from sidelink.deploy import hosts
-
     hosts.serve_device(folder, typer.echo)
 
 
 def edge(folder: FolderArg = Path()) -> None:
     """Serve a deployment's edge."""
-    from sidelink.deploy import hosts
-
     hosts.serve_edge(folder, typer.echo)
 
 
 def gate(folder: FolderArg = Path()) -> None:
     """Register the devices with the SuperLink, and open its Fleet API to them."""
-    from sidelink.deploy import hosts
-
     hosts.serve_gate(folder, typer.echo)
 
 
 def relay(folder: FolderArg = Path()) -> None:
     """Run the installed ClientApp for a SuperNode, and never the server's code."""
-    from sidelink.deploy import hosts
-
     hosts.serve_relay(folder)

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+lazy from rich import box
+lazy from rich import progress as rich
+lazy from rich.table import Column, Table
 
 from sidelink.cli.common import JsonOption, SetOption, console, load_scenario, print_json
 from sidelink.offloader import EPOCHS, TEST_TASKS, TRAINING_TASKS, Progress
-
-if TYPE_CHECKING:
-    from rich.table import Table
-
-    from sidelink.offloader.evaluation import Evaluation
+lazy from sidelink.offloader import evaluation, training
+lazy from sidelink.offloader.evaluation import Evaluation
 
 app = typer.Typer(help="Train or score the edge offloader's network.", no_args_is_help=True)
 
@@ -33,8 +33,6 @@ def train(
 
     The defaults rebuild the shipped network. For a quick one, try --tasks 40000 --epochs 20. Needs the torch extra.
     """
-    from sidelink.offloader import training
-
     with progress_bars() as progress:
         network = training.train(out, seed, tasks, epochs, progress)
     if json:
@@ -59,8 +57,6 @@ def evaluate(
     json: JsonOption = False,
 ) -> None:
     """Score every edge policy against the exact optimum."""
-    from sidelink.offloader import evaluation
-
     own = load_scenario(scenario or "default", settings) if scenario or settings else None
     with progress_bars() as progress:
         result = evaluation.evaluate(network, own, seed, tasks, progress)
@@ -75,8 +71,6 @@ def evaluate(
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
     """A bar for each stage on a terminal, and elsewhere a line as each stage starts."""
-    from rich import progress as rich
-
     stderr = console(stderr=True)
     stages: dict[str, rich.TaskID] = {}
     with rich.Progress(console=stderr, transient=True, disable=not stderr.is_terminal) as bars:
@@ -93,9 +87,6 @@ def progress_bars() -> Iterator[Progress]:
 
 def figures_table(first: str, *figures: str) -> Table:
     """A column of names, then columns of figures."""
-    from rich import box
-    from rich.table import Column, Table
-
     columns = [Column(title, justify="right") for title in figures]
     return Table(Column(first, overflow="fold"), *columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1))
 

@@ -2,25 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from rich.table import Column, Table
 
 from sidelink.cli.common import JsonOption, ScenarioArg, SetOption, console, print_json
-
-if TYPE_CHECKING:
-    from rich.table import Table
-
-    from sidelink_server.planning.plan import Plan
-    from sidelink_shared.config.scenario import Scenario
+lazy from sidelink import planning
+lazy from sidelink.scenarios import load
+lazy from sidelink_server.planning.plan import Plan
+lazy from sidelink_shared.config.scenario import Scenario
+lazy from sidelink_shared.config.scenario_file import parse_settings
 
 MOST_ROWS = 20
 
 
 def plan(scenario: ScenarioArg = "default", settings: SetOption = None, json: JsonOption = False) -> None:
     """Show the plan and its predicted gain, without running."""
-    from sidelink import planning
-    from sidelink.scenarios import load
-    from sidelink_shared.config.scenario_file import parse_settings
-
     loaded = load(scenario, parse_settings(settings or []))
     result = planning.plan(loaded)
     if json:
@@ -43,8 +40,6 @@ def _as_json(result: Plan) -> dict[str, Any]:
 
 def _table(headers: list[str], rows: list[list[str]], names: int, kept: str) -> Table:
     """The first rows. The first `names` columns are text, and the rest numbers."""
-    from rich.table import Column, Table
-
     columns = [Column(header, justify="left" if n < names else "right") for n, header in enumerate(headers)]
     table = Table(*columns, box=None, pad_edge=False, caption_justify="left")
     for row in rows[:MOST_ROWS]:

@@ -4,14 +4,13 @@ import shlex
 import sys
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
+
+lazy from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from sidelink.cli.common import console
 from sidelink.following import Watcher
 from sidelink.results import Row
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
 
 _PLAIN_LINES = 10
 _EVENTS_SHOWN = 20
@@ -65,8 +64,6 @@ class RunProgress(Watcher):
 
 
 def _new_bar() -> Progress:
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
     text = TextColumn("{task.description}", markup=False)
     columns = (TextColumn("round"), MofNCompleteColumn(), BarColumn(), TimeElapsedColumn(), text)
     bar = Progress(*columns, console=console(stderr=True), transient=True, refresh_per_second=4, redirect_stdout=False)

@@ -7,6 +7,8 @@ import typer
 
 from sidelink.cli.common import JsonOption, print_json
 from sidelink.cli.study import HoldOption, TargetOption
+lazy from sidelink.report import write_report
+lazy from sidelink.report.page import figures_folder
 
 
 def report(
@@ -23,9 +25,6 @@ def report(
     json: JsonOption = False,
 ) -> None:
     """Write the HTML report of runs or studies."""
-    from sidelink.report import write_report
-    from sidelink.report.page import figures_folder
-
     path = write_report(folders, out, target=target, hold=hold, figures=figures)
     saved = str(figures_folder(path)) if figures else None
     if json:

@@ -2,18 +2,16 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from sidelink.cli.common import JsonOption, OutOption, SetOption, SpeedOption, console, print_json
 from sidelink.cli.offloader import SeedOption, figures_table, progress_bars
 from sidelink.cli.study import SeedsOption, StudyClockOption
-
-if TYPE_CHECKING:
-    from sidelink.reproduce import cai2019 as cai
-    from sidelink.reproduce import meng2019 as meng
-    from sidelink.reproduce.race import Race
+lazy from sidelink.reproduce import cai2019 as cai
+lazy from sidelink.reproduce import meng2019 as meng
+lazy from sidelink.reproduce.race import Race
 
 app = typer.Typer(
     help="Redraw a paper's figures with its numbers beside ours, or race every method.", no_args_is_help=True

@@ -3,7 +3,7 @@
 import itertools
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -19,9 +19,7 @@ from sidelink.cli.common import (
     print_json,
 )
 from sidelink_shared.errors import InputError
-
-if TYPE_CHECKING:
-    from sidelink.results import Run
+lazy from sidelink.results import Run
 
 ReportOption = Annotated[bool, typer.Option(help="Write report.html when the run ends.")]
 

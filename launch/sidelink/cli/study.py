@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -17,10 +17,12 @@ from sidelink.cli.common import (
     print_json,
 )
 from sidelink.cli.offloader import figures_table
-
-if TYPE_CHECKING:
-    from sidelink.study.results import Study
-    from sidelink.study.tables import Grid
+lazy from sidelink.cli.study_progress import StudyProgress
+lazy from sidelink.report import NAME, text
+lazy from sidelink.study import comparing, sweeping, tables
+lazy from sidelink.study.results import Study
+lazy from sidelink.study.tables import Grid
+lazy from sidelink_shared.config.scenario_file import parse_settings
 
 SeedsOption = Annotated[int, typer.Option(help="Repeat each run under this many seeds, from the scenario's own.")]
 TargetOption = Annotated[
@@ -71,8 +73,6 @@ def compare(
     the edge, and both. Built in are fedavg, fedavgm, fedadam, fedprox, deadline, partial-work, over-selection, fedbuff,
     oort, fednova, scaffold, quantise, top-k, d2d, edge and centralised; + combines them, as in fedavgm+d2d.
     """
-    from sidelink.study import comparing
-
     rows = {"methods": methods, "tune_seeds": tune_seeds, "deadline_s": deadline}
     runs = {"seeds": seeds, "target": target, "hold": hold, "speed": speed, "workers": workers, "cluster": cluster}
     _show(_watched(comparing.compare, scenario, settings, clock, out=out, report=report, **rows, **runs), report, json)
@@ -97,8 +97,6 @@ def sweep(
     json: JsonOption = False,
 ) -> None:
     """Run a grid of settings. Repeat the command to finish or extend it."""
-    from sidelink.study import sweeping
-
     rows = {"vary": sweeping.parse_vary(vary or []), "app": app}
     runs = {"seeds": seeds, "target": target, "hold": hold, "speed": speed, "workers": workers, "cluster": cluster}
     _show(_watched(sweeping.sweep, scenario, settings, clock, out=out, report=report, **rows, **runs), report, json)
@@ -107,18 +105,12 @@ def sweep(
 def _watched(
     study: Callable[..., Study], scenario: str, settings: list[str] | None, clock: Clock | None, **options: Any
 ) -> Study:
-    from sidelink.cli.study_progress import StudyProgress
-    from sidelink_shared.config.scenario_file import parse_settings
-
     overrides = parse_settings(settings or [])
     with StudyProgress() as progress:
         return study(scenario, overrides=overrides, clock=clock and clock.value, watcher=progress, **options)
 
 
 def _show(study: Study, report: bool, json: bool) -> None:
-    from sidelink.report import NAME
-    from sidelink.study import tables
-
     path = str(study.folder / NAME) if report else None
     if json:
         facts = {"kind": study.kind, "folder": str(study.folder), "report": path, "clocks": study.clocks}
@@ -133,9 +125,6 @@ def _show(study: Study, report: bool, json: bool) -> None:
 
 
 def print_tables(study: Study) -> None:
-    from sidelink.report import text
-    from sidelink.study import tables
-
     varied = study.arms[0].settings if study.kind == "sweep" else {}
     values = {arm.label: ", ".join(text.value(arm.settings[key]) for key in varied) for arm in study.arms}
     console().print(study.name + (f", by {', '.join(varied)}" if varied else "") + f": {', '.join(study.clocks)}")

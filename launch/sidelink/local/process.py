@@ -9,10 +9,8 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from sidelink_shared.config.scenario import Scenario
+lazy from sidelink_shared.config.scenario import Scenario
 
 _STOP_S = 4.0
 ENVIRONMENT = {

@@ -5,6 +5,9 @@ from pathlib import Path
 
 from sidelink_server.record.folder import claim
 from sidelink_shared.errors import InputError
+lazy from sidelink.report import page, run_page, study_page  # matplotlib is slow to import
+lazy from sidelink.results import read_run
+lazy from sidelink.study import manifest, pooling, results
 
 NAME = "report.html"
 
@@ -23,10 +26,6 @@ def write_report(
     that runs side by side are timed to, and it must hold for `hold` scored rounds in a row. With `figures`, PNG and PDF
     copies go into a folder beside the file.
     """
-    from sidelink.report import page, run_page, study_page  # matplotlib is slow to import
-    from sidelink.results import read_run
-    from sidelink.study import manifest, pooling, results
-
     paths = [Path(folders)] if isinstance(folders, str | Path) else list(dict.fromkeys(map(Path, folders)))
     if not paths:
         raise InputError("name at least one run, comparison or sweep folder")

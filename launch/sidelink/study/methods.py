@@ -14,6 +14,7 @@ from sidelink.study import design
 from sidelink_shared.config.methods import UNSET, Method
 from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.errors import InputError
+lazy from sidelink import planning
 
 MethodLike = Method | Mapping[str, Any] | str
 Part = tuple[dict[str, Any], dict[str, list[Any]]]  # a method's `set`, which holds its untuned values, and its `tune`
@@ -49,8 +50,6 @@ def edge_policy(base: Scenario) -> str:
 
 def fair_deadline_s(scenario: Scenario, shares: Iterable[float] = (FAIR_SHARE,)) -> list[float]:
     """The round times that these shares of the devices with samples meet, plus 1% and one sigma of CPU jitter."""
-    from sidelink import planning
-
     if scenario.runtime.clock == "host":
         raise InputError("deadline: the host clock has no modelled round times to choose one from; give --deadline")
     plan = planning.plan(scenario)

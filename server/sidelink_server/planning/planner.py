@@ -15,6 +15,7 @@ from sidelink_server.planning.round_times import standing
 from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.errors import RunError
 from sidelink_shared.offload.policies import load_policy
+lazy from sidelink_server.planning import barrier
 
 BUILT_IN = ("balance", "mix")
 WORTH_REPLANNING = 0.02  # of the time left: a smaller gain is within the noise of the estimates
@@ -64,8 +65,6 @@ def _choose(pricer: Pricer) -> tuple[Priced, float]:
         return pricer.price(()), problem.rounds * float(times.capped(np.array(ideal.slowest_s(own))))
     if problem.partial:
         return _checked(pricer, _searched(pricer) if policy in BUILT_IN else _own(pricer)), 0.0
-    from sidelink_server.planning import barrier
-
     balancer = barrier.Balancer(pricer, pricer.rounds)
     if policy not in BUILT_IN:
         best = _own(pricer)

@@ -10,6 +10,7 @@ from sidelink_shared.config.scenario import Scenario
 from sidelink_shared.errors import InputError
 from sidelink_shared.learning.algorithms.base import Update
 from sidelink_shared.learning.models.base import Vector
+lazy from sidelink_server.rounds.flower_strategy import FlowerStrategy  # Flower is slow to import
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,4 @@ def build_aggregator(scenario: Scenario, statistics: int, nodes: Callable[[], Ma
         raise InputError(f"strategy.options.fraction_train: should be above 0 and at most 1, not {fraction!r}")
     if strategy.name.lower() == "fedavg" and strategy.options.keys() <= {"fraction_train"}:
         return Average()
-    from sidelink_server.rounds.flower_strategy import FlowerStrategy  # Flower is slow to import
-
     return FlowerStrategy(scenario, statistics, nodes)

@@ -11,7 +11,8 @@ import io
 import pickle
 import sys
 import threading
-from types import FunctionType, ModuleType
+from collections.abc import Container
+from types import FunctionType, LazyImportType, ModuleType
 from typing import Any
 
 from flwr.serverapp.strategy import (
@@ -34,6 +35,7 @@ _FLOWER_STATE: dict[type, tuple[str, ...]] = {  # a class has its bases' too
     DifferentialPrivacyServerSideAdaptiveClipping: ("current_arrays", "clipping_norm"),
 }
 _STATELESS = (io.IOBase, type(threading.Lock()), type(threading.RLock()))
+_BUILT_IN = ("__", "_abc_")
 _LIBRARIES = {"flwr", *sys.stdlib_module_names}
 
 
@@ -68,7 +70,7 @@ def restore(strategy: Strategy, state: dict[str, Any]) -> None:
     """Raises InputError if the result would not be the strategy that was saved."""
     for layer, attributes in zip(layers(strategy), state["data"], strict=False):
         vars(layer).update({name: plain_data.unpack(packed, state["arrays"]) for name, packed in attributes.items()})
-    now = _digests(strategy, state["data"])
+    now = _digests(strategy, state["data"], state["digests"])
     if lost := [name for name, digest in state["digests"].items() if digest is None or digest != now.get(name)]:
         raise InputError(
             f"strategy: {', '.join(name.partition(':')[2] for name in lost)} could not be saved, so the run cannot go "
@@ -77,7 +79,7 @@ def restore(strategy: Strategy, state: dict[str, Any]) -> None:
         )
 
 
-def _digests(strategy: Strategy, data: list[dict[str, Any]]) -> dict[str, str | None]:
+def _digests(strategy: Strategy, data: list[dict[str, Any]], stored: Container[str] = ()) -> dict[str, str | None]:
     """Of the attributes that are not in `data`, and of the variables of users' own classes and modules."""
     known, rest = layers(strategy), dict[str, Any]()
     for number, (layer, saved) in enumerate(zip(known, data, strict=False)):
@@ -86,14 +88,16 @@ def _digests(strategy: Strategy, data: list[dict[str, Any]]) -> dict[str, str | 
         for kind in type(layer).__mro__:
             if kind.__module__.partition(".")[0] not in _LIBRARIES:
                 for home in (kind, sys.modules[kind.__module__]):
-                    rest |= {f":{home.__name__}.{name}": value for name, value in _variables(home).items()}
+                    rest |= _variables(home, stored)
     return {name: _Digester(known).digest(value) for name, value in rest.items()}
 
 
-def _variables(home: Any) -> dict[str, Any]:
-    code = (type, ModuleType, FunctionType, property, classmethod, staticmethod)
-    own = {name: value for name, value in vars(home).items() if not name.startswith(("__", "_abc_"))}
-    return {name: value for name, value in own.items() if not isinstance(value, code)}
+def _variables(home: Any, stored: Container[str]) -> dict[str, Any]:
+    """A lazy import counts once it is used, so one that had been used by the checkpoint is resolved."""
+    code = (type, ModuleType, LazyImportType, FunctionType, property, classmethod, staticmethod)
+    own = {f":{home.__name__}.{name}": value for name, value in vars(home).items() if not name.startswith(_BUILT_IN)}
+    own |= {key: value.resolve() for key, value in own.items() if isinstance(value, LazyImportType) and key in stored}
+    return {key: value for key, value in own.items() if not isinstance(value, code)}
 
 
 class _Digester(pickle.Pickler):

@@ -1,10 +1,8 @@
 """The settings that make no sense together, and why."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from sidelink_shared.config.scenario import Scenario
+lazy from sidelink_shared.config.scenario import Scenario
 
 
 def conflicts(scenario: Scenario) -> Iterator[str]:

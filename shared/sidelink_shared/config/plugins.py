@@ -9,13 +9,10 @@ import sys
 from collections.abc import Iterator, Mapping
 from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sidelink_shared.errors import InputError, SidelinkError, explain
-
-if TYPE_CHECKING:
-    from sidelink_shared.config.scenario import Scenario
-
+lazy from sidelink_shared.config.scenario import Scenario
 
 REFERENCE = r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*"
 

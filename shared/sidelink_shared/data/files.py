@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sidelink_shared.config import limits
 from sidelink_shared.errors import InputError
+lazy from sidelink_shared.system import host  # keeps psutil off the start-up path
 
 _ALWAYS_FITS_BYTES = 512 << 20
 _TRAINING_BYTES_PER_VALUE = 4  # models work on a float32 copy
@@ -36,8 +37,6 @@ def check_size(origin: object, samples: int, values: int, stored_bytes: int) -> 
     needed_bytes = stored_bytes + _TRAINING_BYTES_PER_VALUE * values
     if needed_bytes <= _ALWAYS_FITS_BYTES:
         return
-    from sidelink_shared.system import host  # keeps psutil off the start-up path
-
     if needed_bytes > (free_bytes := host.available_bytes()):
         raise InputError(f"{origin}: needs at least {_gib(needed_bytes)} of memory, and {_gib(free_bytes)} is free")
 

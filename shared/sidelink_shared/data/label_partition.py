@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.sparse import csgraph, csr_array  # slow to import, and most runs never get here
 
 from sidelink_shared.data.samples import Indices
 from sidelink_shared.errors import InputError
@@ -111,8 +112,6 @@ def _shift(amounts: Indices, supply: Indices) -> Indices:
     excess = amounts.sum(axis=0) - supply
     if (excess <= 0).all():
         return amounts
-    from scipy.sparse import csgraph, csr_array  # slow to import, and most runs never get here
-
     device, label = amounts.nonzero()
     labels, node = np.arange(len(supply)), len(supply) + device
     source = len(supply) + len(amounts)

@@ -13,6 +13,7 @@ from sidelink_shared.data.raw import Raw, size_bytes
 from sidelink_shared.data.samples import Indices
 from sidelink_shared.data.table_samples import Roles, is_table, read_samples
 from sidelink_shared.errors import InputError
+lazy from sidelink_shared.data.torchvision_sets import read_set  # keeps urllib and tarfile off the start-up path
 
 BUNDLED = "mnist"
 TORCHVISION = "torchvision:"
@@ -51,8 +52,6 @@ def _read_parts(data: Data, test_only: bool) -> tuple[Raw, ...]:
     if data.source == BUNDLED:
         return tuple(map(mnist.read_part, ("test",) if test_only else ("train", "test")))
     if data.source.startswith(TORCHVISION):
-        from sidelink_shared.data.torchvision_sets import read_set  # keeps urllib and tarfile off the start-up path
-
         return read_set(data.source.removeprefix(TORCHVISION), data.root)
     if is_table(path := Path(data.source)):
         return (read_samples(path, table_roles(data, strict=True)),)

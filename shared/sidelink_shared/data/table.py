@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import pandas as pd
 
 from sidelink_shared.data.cells import fold, lacks_number, readings
 from sidelink_shared.data.files import check_size, reading
@@ -149,8 +150,6 @@ def read_table(layout: Layout, as_text: Collection[int] = (), gaps: Sequence[str
 
 
 def _columns(layout: Layout, as_text: Collection[int], gaps: Sequence[str], rows: int | None = None) -> list[Any]:
-    import pandas as pd
-
     def is_plain(values: NDArray[Any]) -> bool:
         return values.dtype.kind in "iuf" and not np.isinf(values).any()
 
@@ -170,9 +169,6 @@ def _columns(layout: Layout, as_text: Collection[int], gaps: Sequence[str], rows
 
 def _parse(layout: Layout, as_text: Collection[int], gaps: Sequence[str], rows: int | None) -> list[NDArray[Any]]:
     """With a spare column on the right: pandas cuts an overlong row short in silence if it begins a block."""
-    import pandas as pd
-
-    exact = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
     try:
         with layout.text.open() as file, warnings.catch_warnings(action="ignore"):
             for _ in range(layout.skipped_lines):
@@ -190,7 +186,6 @@ def _parse(layout: Layout, as_text: Collection[int], gaps: Sequence[str], rows: 
                 decimal=layout.decimal_mark or ".",
                 skip_blank_lines=False,
                 skipinitialspace=True,
-                **({} if exact else {"float_precision": "round_trip"}),
             )
     except pd.errors.ParserError as error:
         raise _located(layout, str(error)) from None

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+lazy import pandas as pd
+
 from sidelink_shared.errors import InputError
 
 _LINE_CHARACTERS = 1 << 25
@@ -70,8 +72,6 @@ def texts(path: Path, limit_bytes: int) -> Iterator[Text]:
 
 
 def _sheets(path: Path) -> list[str]:
-    import pandas as pd
-
     try:
         with warnings.catch_warnings(action="ignore"):  # openpyxl's, about styles
             sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")

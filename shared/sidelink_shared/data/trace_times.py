@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from sidelink_shared.data.cells import fold, lacks_number, readings
 from sidelink_shared.data.table import Floats, Table, Words
@@ -142,8 +143,6 @@ def _clock_s(table: Table, n: int, unit: str | None) -> Floats:
 
 def _dates_s(table: Table, n: int) -> Floats:
     """From the first row. 01/02/2024 is read both ways, and must give one answer."""
-    import pandas as pd
-
     words = table.words(n)
     texts = pd.Series(words.texts, dtype=object).str.replace(_YEAR_FIRST, r"\1-\2-\3 \4:\5:\6", regex=True)
     with warnings.catch_warnings(action="ignore"):

@@ -19,7 +19,7 @@ _MEMORY_FILES = (
 
 def cores() -> int:
     """The least of the CPU affinity and every cgroup's quota, rounded up."""
-    counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    counts = [os.process_cpu_count() or 1]
     for group in _groups("cpu"):
         quota = _numbers(group / "cpu.max") or _numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
         if len(quota) == 2:

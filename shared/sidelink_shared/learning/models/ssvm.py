@@ -2,17 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy import sparse
 
 from sidelink_shared.learning.models.base import PRUNED_FROM_SAMPLES, Labels, Matrix, Model, Vector, check_weight_count
 
-if TYPE_CHECKING:
-    from scipy import sparse
-
 Columns = NDArray[np.intp]
+type SparseColumns = sparse.csc_array  # in a field's own annotation, the dataclass would import SciPy
+type SparseRows = sparse.csr_array
 
 # With one output, a step takes as long as reading the features twice. Columns that are mostly zeros, as at the rim of
 # an image, are then quicker in a sparse matrix. In a small batch, building one costs more than it saves.
@@ -26,8 +25,8 @@ class Batch:
     signs: Matrix  # (outputs, samples): +1 for the sample's own class, -1 for the others
     x: Matrix  # (samples, columns)
     columns: Columns | None = None  # None for all. The others are zero throughout, or are in `rest`
-    rest: sparse.csc_array | None = None  # (samples, all columns)
-    rest_transposed: sparse.csr_array | None = None  # the same memory; making the view takes as long as using it
+    rest: SparseColumns | None = None  # (samples, all columns)
+    rest_transposed: SparseRows | None = None  # the same memory; making the view takes as long as using it
 
 
 class SSVM(Model):
@@ -99,8 +98,6 @@ def _slack(outputs: Matrix, batch: Batch) -> Matrix:
 
 
 def _partly_sparse(signs: Matrix, x: Matrix) -> Batch:
-    from scipy import sparse  # a process that only builds the model, as the launcher does, is spared it
-
     filled = x != 0
     counts = filled.sum(axis=0, dtype=np.int32)
     lines = math.ceil(np.count_nonzero(counts > _SPARSE_SHARE * len(x)) / _LINE)
