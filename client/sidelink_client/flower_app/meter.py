@@ -52,8 +52,7 @@ def _children_cpu_s() -> float:
 def _may_have_children() -> bool:
     """Listing them reads every process of the machine, which takes longer than a small message does."""
     try:
-        if hasattr(os, "waitid"):
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
         return False
     return True
