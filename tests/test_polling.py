@@ -1,6 +1,5 @@
 """Messages that a SuperLink will never answer must not be waited for."""
 
-import signal
 from types import SimpleNamespace
 from unittest import mock
 
@@ -82,14 +81,10 @@ def test_a_lost_message_fails_and_a_slow_one_does_not(superlink, node):
 )
 def test_a_stop_interrupts_the_run_and_another_refusal_fails_it(superlink, call, code, outcome):
     setattr(superlink, call, mock.Mock(side_effect=FlowerError(code, "refused")))
-    mailbox, handler = polling.Polling(superlink, superlink.pull_messages), signal.getsignal(signal.SIGINT)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a suite in the background inherits SIG_IGN
-    try:
-        with pytest.raises(outcome):
-            mailbox.push_messages([Message(RecordDict(), OFFLINE, "train")])
-            all_replies(mailbox)
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    mailbox = polling.Polling(superlink, superlink.pull_messages)
+    with pytest.raises(outcome):
+        mailbox.push_messages([Message(RecordDict(), OFFLINE, "train")])
+        all_replies(mailbox)
 
 
 def test_a_straggler_gets_its_other_orders_in_turn_but_only_the_newest_invitation(superlink):

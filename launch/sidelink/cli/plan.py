@@ -6,19 +6,17 @@ from typing import Any
 
 lazy from rich.table import Column, Table
 
-from sidelink.cli.common import JsonOption, ScenarioArg, SetOption, console, print_json
+from sidelink.cli.common import JsonOption, ScenarioArg, SetOption, console, load_scenario, print_json
 lazy from sidelink import planning
-lazy from sidelink.scenarios import load
 lazy from sidelink_server.planning.plan import Plan
 lazy from sidelink_shared.config.scenario import Scenario
-lazy from sidelink_shared.config.scenario_file import parse_settings
 
 MOST_ROWS = 20
 
 
 def plan(scenario: ScenarioArg = "default", settings: SetOption = None, json: JsonOption = False) -> None:
     """Show the plan and its predicted gain, without running."""
-    loaded = load(scenario, parse_settings(settings or []))
+    loaded = load_scenario(scenario, settings)
     result = planning.plan(loaded)
     if json:
         print_json(_as_json(result))

@@ -8,10 +8,14 @@ import typer
 
 from sidelink.cli.common import JsonOption, OutOption, SetOption, SpeedOption, console, print_json
 from sidelink.cli.offloader import SeedOption, figures_table, progress_bars
-from sidelink.cli.study import SeedsOption, StudyClockOption
+from sidelink.cli.study import SeedsOption, StudyClockOption, print_grid
+lazy from sidelink.cli.study_progress import StudyProgress
 lazy from sidelink.reproduce import cai2019 as cai
 lazy from sidelink.reproduce import meng2019 as meng
-lazy from sidelink.reproduce.race import Race
+lazy from sidelink.reproduce.race import D2D_BPS, Race, gain_text
+lazy from sidelink.reproduce.race import reproduce as reproduce_race
+lazy from sidelink.study import tables
+lazy from sidelink_shared.config.scenario_file import parse_settings
 
 app = typer.Typer(
     help="Redraw a paper's figures with its numbers beside ours, or race every method.", no_args_is_help=True
@@ -27,11 +31,8 @@ def cai2019(
     json: JsonOption = False,
 ) -> None:
     """D2D offloading: loss and accuracy against time, from real runs of 10 to 50 rounds."""
-    from sidelink.cli.study_progress import StudyProgress
-    from sidelink.reproduce.cai2019 import reproduce
-
     with StudyProgress() as progress:
-        result = reproduce(out, seeds, clock.value if clock else None, speed, progress)
+        result = cai.reproduce(out, seeds, clock.value if clock else None, speed, progress)
     if json:
         print_json(asdict(result))
     else:
@@ -41,10 +42,8 @@ def cai2019(
 @app.command()
 def meng2019(out: OutOption = None, seed: SeedOption = 0, json: JsonOption = False) -> None:
     """Learned edge offloading: delay and energy over 10,000 tasks."""
-    from sidelink.reproduce.meng2019 import reproduce
-
     with progress_bars() as progress:
-        result = reproduce(out, seed, progress)
+        result = meng.reproduce(out, seed, progress)
     if json:
         print_json(asdict(result))
     else:
@@ -63,12 +62,8 @@ def race(
     json: JsonOption = False,
 ) -> None:
     """Every rival and Sidelink on 100 phones with true costs, timed to one accuracy."""
-    from sidelink.cli.study_progress import StudyProgress
-    from sidelink.reproduce.race import reproduce
-    from sidelink_shared.config.scenario_file import parse_settings
-
     with StudyProgress() as progress:
-        result = reproduce(out, seeds, fashion, parse_settings(settings or []), progress)
+        result = reproduce_race(out, seeds, fashion, parse_settings(settings or []), progress)
     if json:
         worlds = {name: study.table for name, study in result.worlds.items()}
         print_json(
@@ -79,10 +74,6 @@ def race(
 
 
 def _show_race(result: Race) -> None:
-    from sidelink.cli.study import print_grid
-    from sidelink.reproduce.race import D2D_BPS, gain_text
-    from sidelink.study import tables
-
     for name, study in {"phones": result.table, **result.worlds}.items():
         for grid in filter(None, (tables.to_target(study), tables.gains(study))):
             print_grid(replace(grid, title=f"{name}: {grid.title}"))
@@ -92,8 +83,6 @@ def _show_race(result: Race) -> None:
 
 
 def _show_cai(result: cai.Reproduction) -> None:
-    from sidelink.reproduce.cai2019 import STATED_ROUNDS
-
     table = figures_table("D2D", "rounds", "modelled s", "measured s", "gain", "accuracy", "paper")
     for point in result.points:
         table.add_row(
@@ -108,22 +97,20 @@ def _show_cai(result: cai.Reproduction) -> None:
     console().print(f"Cai et al. (2019): {result.clock}", table)
     typer.echo(
         "\nThese use the FLOP and bit counts that the paper prints. With those that the SVM really takes, the plan for "
-        f"{STATED_ROUNDS} rounds gains {result.planned_gain_with_real_costs:.2f} times."
+        f"{cai.STATED_ROUNDS} rounds gains {result.planned_gain_with_real_costs:.2f} times."
     )
     typer.echo(f"Figures, their points and the runs are in {result.folder}")
 
 
 def _show_meng(result: meng.Reproduction) -> None:
-    from sidelink.reproduce.meng2019 import METHODS
-
     table = figures_table("method", "delay s", "paper", "energy J", "sum", "paper", "saved", "paper")
-    for name, (title, _, _) in METHODS.items():
+    for name, (title, _, _) in meng.METHODS.items():
         ours, paper = (_meng_cells(totals, name) for totals in (result.ours, result.paper))
         table.add_row(title, ours[0], paper[0], ours[1], ours[2], paper[2], ours[3], paper[3])
     console().print(f"Meng et al. (2019): totals over {result.tasks:,} tasks", table)
     typer.echo("\nJohnson also moves the components that must stay local, and overlaps tasks, so it beats the optimum.")
     for name, reason in result.missing.items():
-        typer.echo(f"{METHODS[name][0]} is missing. It {reason}")
+        typer.echo(f"{meng.METHODS[name][0]} is missing. It {reason}")
     typer.echo(f"Figures and their points are in {result.folder}")
 
 
